@@ -1,0 +1,108 @@
+// Package certificate owns the signed statement that a scrub leaves behind:
+// its format, its signature and its keys. It knows no pools and no volumes.
+package certificate
+
+import (
+	"slices"
+	"time"
+)
+
+// Format is the version of the certificates that this release writes.
+const Format = 1
+
+// Outcome is what became of the data.
+type Outcome string
+
+const (
+	Scrubbed     Outcome = "scrubbed"      // overwritten, flushed and read back
+	Removed      Outcome = "removed"       // unlinked and checked gone
+	KeyDestroyed Outcome = "key-destroyed" // key and header destroyed, the rest unlinked
+	Missing      Outcome = "missing"       // the pool was there and the data was not
+	Abandoned    Outcome = "abandoned"     // an operator gave up
+)
+
+// Assurance is how far down an overwrite is known to have reached.
+type Assurance string
+
+const (
+	None    Assurance = "none"
+	Logical Assurance = "logical"
+	InPlace Assurance = "in-place"
+	Device  Assurance = "device"
+)
+
+// Assurances lists them weakest to strongest.
+func Assurances() []Assurance { return []Assurance{None, Logical, InPlace, Device} }
+
+// Meets reports whether a is at least as strong as least.
+func (a Assurance) Meets(least Assurance) bool {
+	return slices.Index(Assurances(), a) >= slices.Index(Assurances(), least)
+}
+
+// Method is how the data was treated.
+type Method string
+
+const (
+	Pattern Method = "overwrite-pattern" // one pass of a keyed stream, flushed and read back
+	Zeros   Method = "overwrite-zeros"   // one pass of zeros, flushed and read back
+	Unlink  Method = "unlink"
+	Key     Method = "destroy-key"
+	Nothing Method = "none"
+)
+
+// Certificate says what was done to one volume. It holds no tenant's file names.
+type Certificate struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	Kind   string `json:"kind"`   // volume, snapshot, recycled or path
+	Volume string `json:"volume"` // its name, which in a cluster is the PV's
+
+	Namespace string `json:"namespace,omitempty"`
+	Claim     string `json:"claim,omitempty"`
+	ClaimUID  string `json:"claimUID,omitempty"`
+
+	Pool      string `json:"pool,omitempty"`
+	Node      string `json:"node"`
+	Backing   string `json:"backing,omitempty"`
+	Location  string `json:"location,omitempty"` // of data that lay outside the pool
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
+
+	Created  time.Time `json:"created,omitzero"`
+	Started  time.Time `json:"started"`
+	Finished time.Time `json:"finished"`
+
+	Outcome          Outcome   `json:"outcome"`
+	Assurance        Assurance `json:"assurance"`
+	Method           Method    `json:"method"`
+	FilesOverwritten int64     `json:"filesOverwritten"`
+	FilesVerified    int64     `json:"filesVerified"`
+	BytesOverwritten int64     `json:"bytesOverwritten"`
+	BytesVerified    int64     `json:"bytesVerified"`
+	KeyDestroyed     bool      `json:"keyDestroyed,omitempty"`
+	Reason           string    `json:"reason,omitempty"` // the operator's, for abandoning
+
+	MayRemain []Remnant `json:"mayRemain"`
+	Copies    []Copy    `json:"copies,omitempty"`
+	// BackupRetention repeats the operator's statement; nothing checks it.
+	BackupRetention string `json:"declaredBackupRetention,omitempty"`
+
+	KeyID string `json:"keyID"`
+}
+
+// Remnant is a place where data may have outlived the scrub.
+type Remnant struct {
+	Code string `json:"code"` // stable, for programs
+	Text string `json:"text"`
+}
+
+// BeyondReach holds for every scrub.
+func BeyondReach() Remnant {
+	return Remnant{"beyond-reach", "No overwrite from a host reaches a disk's spare area, snapshots of the storage beneath, or backups."}
+}
+
+// Copy is a snapshot or clone that still held the volume's data at its release.
+type Copy struct {
+	ID   string `json:"id"`
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}

@@ -1,0 +1,87 @@
+package volume
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// ID names one life of one volume: cs1-<pool identity>-<hash of the name>-<token>.
+// It holds no path, and a later volume of the same name gets another token.
+type ID struct {
+	pool, hash, token string
+}
+
+const tokenBytes = 6
+
+var (
+	ourPrefix = regexp.MustCompile(`^cs[0-9]+-`)
+	idForm    = regexp.MustCompile(`^cs1-([0-9a-f]{16})-([0-9a-f]{32})-([0-9a-f]{12})$`)
+)
+
+// ParseID gives problem.NotFound for text that was never one of our ids.
+func ParseID(s string) (ID, error) {
+	if m := idForm.FindStringSubmatch(s); m != nil {
+		return ID{m[1], m[2], m[3]}, nil
+	}
+	if prefix := ourPrefix.FindString(s); prefix != "" && prefix != "cs1-" {
+		return ID{}, problem.Refused.Errorf("volume id %.128q has a version that this release does not know: upgrade cleanslate", s)
+	}
+	return ID{}, problem.NotFound.Errorf("%.128q is not the id of a cleanslate volume", s)
+}
+
+func newID(poolIdentity string, kind Kind, name string) ID {
+	token := make([]byte, tokenBytes)
+	_, _ = rand.Read(token) // documented never to fail
+	return ID{poolIdentity, nameHash(kind, name), hex.EncodeToString(token)}
+}
+
+func nameHash(kind Kind, name string) string {
+	sum := sha256.Sum256([]byte(string(kind) + "/" + name))
+	return hex.EncodeToString(sum[:16])
+}
+
+func (id ID) String() string {
+	if id.IsZero() {
+		return ""
+	}
+	return "cs1-" + id.pool + "-" + id.hash + "-" + id.token
+}
+
+// IsZero reports whether id names nothing.
+func (id ID) IsZero() bool { return id == ID{} }
+
+// PoolIdentity is the identity of the pool that holds the volume.
+func (id ID) PoolIdentity() string { return id.pool }
+
+// Token is the random part, by which files and devices are matched to a volume.
+func (id ID) Token() string { return id.token }
+
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+func (id *ID) UnmarshalText(text []byte) (err error) {
+	*id, err = ParseID(string(text))
+	return err
+}
+
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]+`)
+
+// nameOnDisk lets a storage admin find a volume.
+func nameOnDisk(id ID, name string, claim Claim) string {
+	parts := []string{name}
+	if claim.Namespace != "" && claim.Name != "" {
+		parts = []string{claim.Namespace, claim.Name}
+	}
+	for i, part := range parts {
+		part = strings.TrimLeft(unsafeInName.ReplaceAllString(part, "-"), ".-")
+		if part == "" {
+			part = "volume"
+		}
+		parts[i] = part[:min(len(part), 63)]
+	}
+	return strings.Join(append(parts, id.token), "_")
+}

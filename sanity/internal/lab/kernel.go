@@ -1,0 +1,122 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const kernelPackage = "linux-image-6.12-amd64"
+
+// keptModules matches all that a guest can use, which leaves out the drivers
+// of real hardware.
+var keptModules = regexp.MustCompile(`^(arch|block|crypto|fs|lib|net|drivers/(block|md|dax|virtio)|drivers/net/[^/]+$)`)
+
+// kernel is a directory with vmlinuz and lib/modules/RELEASE.
+type kernel string
+
+func (k kernel) image() string   { return filepath.Join(string(k), "vmlinuz") }
+func (k kernel) modules() string { return filepath.Join(string(k), "lib", "modules") }
+
+// lockCache returns the lab's cache directory, which is the caller's alone
+// until it closes the file.
+func lockCache(ctx context.Context) (*os.File, error) {
+	base, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(base, "cleanslate", "lab")
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return dir, nil
+		}
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			err = sleep(ctx, 100*time.Millisecond)
+		}
+		if err != nil {
+			dir.Close()
+			return nil, fmt.Errorf("lock %s: %w", path, err)
+		}
+	}
+}
+
+// fetchKernel unpacks Debian's kernel into the cache, unless it is there.
+func fetchKernel(ctx context.Context, cache string) (kernel, error) {
+	k := kernel(filepath.Join(cache, kernelPackage))
+	if _, err := os.Stat(k.image()); err == nil {
+		return k, nil
+	}
+	if err := Check("apt-cache", "apt-get", "dpkg", "xz", "depmod"); err != nil {
+		return "", err
+	}
+	depends, err := host(ctx, "", "apt-cache", "depends", kernelPackage)
+	match := regexp.MustCompile(`Depends: linux-image-(\S+)`).FindStringSubmatch(depends)
+	if match == nil {
+		return "", errors.Join(&MissingError{"Debian 12's " + kernelPackage + " in apt's sources (run apt-get update)"}, err)
+	}
+	release := match[1]
+
+	work := filepath.Join(cache, "download")
+	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o755)); err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(work)
+	if _, err := host(ctx, work, "apt-get", "download", "linux-image-"+release); err != nil {
+		return "", errors.Join(&MissingError{"a download of linux-image-" + release + " (run apt-get update)"}, err)
+	}
+	debs, _ := fs.Glob(os.DirFS(work), "*.deb")
+	if len(debs) != 1 {
+		return "", fmt.Errorf("apt-get download left %d packages, not one", len(debs))
+	}
+	if _, err := host(ctx, work, "dpkg", "-x", debs[0], "tree"); err != nil {
+		return "", err
+	}
+	tree := kernel(filepath.Join(work, "tree"))
+	if err := expandModules(ctx, filepath.Join(tree.modules(), release)); err != nil {
+		return "", err
+	}
+	if _, err := host(ctx, work, "depmod", "-b", string(tree), release); err != nil {
+		return "", err
+	}
+	if err := os.Rename(filepath.Join(string(tree), "boot", "vmlinuz-"+release), tree.image()); err != nil {
+		return "", err
+	}
+	return k, os.Rename(string(tree), string(k))
+}
+
+// expandModules decompresses once what each guest would under emulation.
+func expandModules(ctx context.Context, dir string) error {
+	dir = filepath.Join(dir, "kernel")
+	args := []string{"--decompress"}
+	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".ko.xz") {
+			return err
+		}
+		if !keptModules.MatchString(path) {
+			return os.Remove(filepath.Join(dir, path))
+		}
+		args = append(args, path)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = host(ctx, dir, "xz", args...)
+	return err
+}

@@ -21,8 +21,9 @@ type Cmd struct {
 	Env            []string // added to PATH and HOME
 	Dir            string
 	Stdin          io.Reader
-	Stdout, Stderr io.Writer // never written at the same time
-	Pid            int       // in the guest, after Start
+	Stdout, Stderr io.Writer     // never written at the same time
+	WaitDelay      time.Duration // when not zero, bounds the wait for those children
+	Pid            int           // in the guest, after Start
 
 	ctx   context.Context
 	guest *Guest
@@ -44,7 +45,7 @@ func (g *Guest) Command(ctx context.Context, name string, args ...string) *Cmd {
 // Start runs the program in the background.
 func (c *Cmd) Start() error {
 	stream, reply, err := c.guest.ask(c.ctx, wire.Request{Exec: &wire.Exec{
-		Args: c.Args, Env: c.Env, Dir: c.Dir,
+		Args: c.Args, Env: c.Env, Dir: c.Dir, WaitDelay: c.WaitDelay,
 		Stdin: c.Stdin != nil, Stdout: c.Stdout != nil, Stderr: c.Stderr != nil,
 	}})
 	if err != nil {

@@ -36,6 +36,15 @@ type Disk struct {
 	SectorSize int   // 512 when zero
 }
 
+func (d Disk) create() error {
+	if _, err := os.Stat(d.Path); d.Size == 0 || !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return errors.Join(os.WriteFile(d.Path, nil, 0o600), os.Truncate(d.Path, d.Size))
+}
+
+func diskDevice(i int) string { return fmt.Sprintf("/dev/vd%c", 'a'+i) }
+
 // NIC is a guest's link to a Network.
 type NIC struct {
 	Network   *Network
@@ -63,10 +72,8 @@ func Boot(ctx context.Context, c Config) (*Guest, error) {
 	}
 	c.Name, c.MemoryMiB, c.CPUs = cmp.Or(c.Name, "guest"), cmp.Or(c.MemoryMiB, 1024), cmp.Or(c.CPUs, 1)
 	for _, d := range c.Disks {
-		if _, err := os.Stat(d.Path); errors.Is(err, os.ErrNotExist) && d.Size > 0 {
-			if err := errors.Join(os.WriteFile(d.Path, nil, 0o600), os.Truncate(d.Path, d.Size)); err != nil {
-				return nil, err
-			}
+		if err := d.create(); err != nil {
+			return nil, err
 		}
 	}
 	g := &Guest{config: c}
@@ -130,6 +137,7 @@ func (g *Guest) configure(ctx context.Context) error {
 		printf '%s\n' "$2" >/etc/hosts
 		printf '%s\n' "$3" | ip -batch -
 		printf '%s\n' "$4" >/etc/machine-id
+		echo 1 >/proc/sys/net/ipv4/conf/all/promote_secondaries
 		: >/etc/resolv.conf`,
 		g.Name(), strings.Join(hosts, "\n"), strings.Join(links, "\n"), g.machineID())
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 	emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,-svm"
 	// The host may starve a guest, so its checks of timing are off.
 	kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests " +
-		"audit=0 no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1"
+		"audit=0 no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1 " + guestMark
 )
 
 // qemu is one life of a guest, from power on to power off.

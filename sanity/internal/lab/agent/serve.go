@@ -107,7 +107,7 @@ func dial(stream *wire.Stream, d *wire.Dial) error {
 
 func (s *server) exec(stream *wire.Stream, e *wire.Exec) error {
 	cmd := exec.Command(e.Args[0], e.Args[1:]...)
-	cmd.Dir = e.Dir
+	cmd.Dir, cmd.WaitDelay = e.Dir, e.WaitDelay
 	cmd.Env = append(cmd.Environ(), e.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	announced := make(chan struct{})

@@ -37,6 +37,7 @@ type Request struct {
 type Exec struct {
 	Args, Env             []string
 	Dir                   string
+	WaitDelay             time.Duration
 	Stdin, Stdout, Stderr bool // which are connected; the rest are /dev/null
 }
 

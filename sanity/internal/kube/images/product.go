@@ -1,0 +1,89 @@
+package images
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Product builds the checkout's Dockerfile as the image name, and writes to the
+// file archive what a node lacks of it: the binary's layer. Call Prepare first.
+//
+// The binary is compiled on the host and stands in for the build stage. With
+// CLEANSLATE_BUILD_STAGE=1 that stage runs too, on the host's Go.
+func (b Builder) Product(ctx context.Context, name, version, archive string) error {
+	unlock, err := b.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	args := []string{"--file", filepath.Join(b.Checkout, "Dockerfile"), "--build-arg", "VERSION=" + version}
+	stage := b.hostBuild
+	if os.Getenv("CLEANSLATE_BUILD_STAGE") == "1" {
+		stage = b.hostToolchain
+	}
+	more, err := stage(ctx, version)
+	if err != nil {
+		return err
+	}
+	if err := b.build(ctx, name, append(args, more...)...); err != nil {
+		return err
+	}
+	present, err := b.layout().layers(Runtime)
+	if err != nil {
+		return err
+	}
+	if err := b.layout().export(archive, []string{name}, present); err != nil {
+		return err
+	}
+	return b.forget(ctx, name, present)
+}
+
+// forget keeps the cache from growing by a binary at each build.
+func (b Builder) forget(ctx context.Context, name string, keep map[string]bool) error {
+	layers, err := b.layout().layers(name)
+	if err != nil {
+		return err
+	}
+	for digest := range layers {
+		if !keep[digest] {
+			if err := os.Remove(filepath.Join(string(b.layout()), blobPath(digest))); err != nil {
+				return err
+			}
+		}
+	}
+	_, err = b.buildah(ctx, "rmi", name)
+	return err
+}
+
+func (b Builder) hostBuild(ctx context.Context, version string) (buildArgs []string, err error) {
+	// Kept between runs: go build does not link again what is up to date.
+	stage := filepath.Join(b.Cache, "stage")
+	err = goBuild(ctx, b.Checkout, filepath.Join(stage, "out", "cleanslate"), "-X main.version="+version, "./cmd/cleanslate")
+	return []string{"--build-context", "build=" + stage, "--build-arg", "GO_IMAGE=" + base, stage}, err
+}
+
+func (b Builder) hostToolchain(ctx context.Context, _ string) (buildArgs []string, err error) {
+	const golang = "localhost/golang:host"
+	env, err := run(ctx, b.Checkout, "go", "env", "GOROOT", "GOMODCACHE", "GOCACHE")
+	if err != nil {
+		return nil, err
+	}
+	// The image has no certificates to download with.
+	if _, err := run(ctx, b.Checkout, "go", "mod", "download"); err != nil {
+		return nil, err
+	}
+	dir, err := b.cached("golang", suite, func(dir string) error {
+		recipe := "FROM " + base + "\nENV PATH=/usr/local/go/bin:$PATH GOMODCACHE=/modules GOCACHE=/cache GOPROXY=off\n"
+		return os.WriteFile(filepath.Join(dir, "Containerfile"), []byte(recipe), 0o644)
+	})
+	if err != nil {
+		return nil, err
+	}
+	host := strings.Split(env, "\n")
+	return []string{"--build-arg", "GO_IMAGE=" + golang,
+		"--volume", host[0] + ":/usr/local/go:ro", "--volume", host[1] + ":/modules", "--volume", host[2] + ":/cache",
+		b.Checkout}, b.build(ctx, golang, dir)
+}

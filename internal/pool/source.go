@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
 )
 
@@ -40,6 +42,15 @@ type Location struct {
 // Directory is the Source of a local pool.
 type Directory string
 
-func (d Directory) Reach(context.Context) (Location, error) { return Location{Root: string(d)}, nil }
-func (Directory) Admit(context.Context, string) error       { return nil }
-func (Directory) Reset()                                    {}
+func (d Directory) Reach(context.Context) (Location, error) {
+	at := Location{Root: string(d)}
+	var st unix.Statfs_t
+	if unix.Statfs(at.Root, &st) == nil && st.Type == unix.NFS_SUPER_MAGIC {
+		// An export that an operator mounted by hand, with options unknown.
+		at.Remote, at.Unlocked, at.Unfenced = true, true, "the export is not declared as an nfs pool"
+	}
+	return at, nil
+}
+
+func (Directory) Admit(context.Context, string) error { return nil }
+func (Directory) Reset()                              {}

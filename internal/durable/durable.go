@@ -1,0 +1,99 @@
+// Package durable writes small files so that a crash or a power cut leaves
+// either all of one or none of it, and reads them back within a size limit.
+package durable
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Create makes a file that must not exist. Of several racers one wins, and the
+// others get fs.ErrExist; either way the file is durable on return.
+func Create(path string, data []byte, perm fs.FileMode) error {
+	return CreateVia(filepath.Dir(path), path, data, perm)
+}
+
+// CreateVia is Create with the temporary file in another, small, directory.
+func CreateVia(staging, path string, data []byte, perm fs.FileMode) error {
+	prefix := "." + filepath.Base(path) + ".tmp"
+	temp := filepath.Join(staging, prefix+rand.Text())
+	if err := write(temp, data, perm); err != nil {
+		return err
+	}
+	err := os.Link(temp, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, statErr := os.Lstat(path); statErr == nil {
+			err = &fs.PathError{Op: "create", Path: path, Err: fs.ErrExist} // the winner swept ours away
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		_ = os.Remove(temp)
+		return err
+	}
+	// What a crashed or losing attempt left can never be linked now.
+	entries, _ := os.ReadDir(staging)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), prefix) {
+			_ = os.Remove(filepath.Join(staging, e.Name()))
+		}
+	}
+	if syncErr := SyncDir(filepath.Dir(path)); syncErr != nil {
+		return syncErr
+	}
+	return err
+}
+
+// Replace puts data at path, whatever was there. It suits files with one writer.
+func Replace(path string, data []byte, perm fs.FileMode) error {
+	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tmp"+rand.Text())
+	if err := write(temp, data, perm); err != nil {
+		return err
+	}
+	if err := os.Rename(temp, path); err != nil {
+		_ = os.Remove(temp)
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+func write(path string, data []byte, perm fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	if err != nil {
+		return err
+	}
+	if err := Fill(f, data); err != nil {
+		_ = os.Remove(path)
+		return err
+	}
+	return nil
+}
+
+// Fill writes data to f, syncs it and closes it.
+func Fill(f *os.File, data []byte) error {
+	_, err := f.Write(data)
+	if err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Mkdir makes a directory, if need be, and its name durable.
+func Mkdir(path string, perm fs.FileMode) error {
+	if err := os.Mkdir(path, perm); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// SyncDir makes the names in a directory durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,73 @@
+package durable
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// MaxSize is the most that a record, marker, pin or certificate may hold.
+const MaxSize = 1 << 20
+
+// Read is os.ReadFile up to MaxSize.
+func Read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return Drain(f)
+}
+
+// Drain reads f up to MaxSize and closes it.
+func Drain(f *os.File) ([]byte, error) {
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	if err == nil && len(data) > MaxSize {
+		err = fmt.Errorf("%s is larger than the limit of %d bytes", f.Name(), MaxSize)
+	}
+	return data, err
+}
+
+// Decode reads versioned JSON. A newer format is refused before any field of
+// it is interpreted.
+func Decode[T any](data []byte, newest int) (T, error) {
+	var value T
+	var head struct {
+		Format int `json:"format"`
+	}
+	switch err := json.Unmarshal(data, &head); {
+	case err != nil:
+		return value, err
+	case head.Format < 1:
+		return value, errors.New("it has no format version")
+	case head.Format > newest:
+		return value, problem.Refused.Errorf("it has format %d and this release reads up to %d: upgrade cleanslate", head.Format, newest)
+	}
+	err := json.Unmarshal(data, &value)
+	return value, err
+}
+
+// Encode writes JSON that a person can read.
+func Encode[T any](value T) ([]byte, error) {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err == nil && len(data) >= MaxSize {
+		err = fmt.Errorf("%d bytes of JSON are more than the limit of %d", len(data), MaxSize)
+	}
+	return append(data, '\n'), err
+}
+
+// Load is Read and Decode.
+func Load[T any](path string, newest int) (value T, err error) {
+	data, err := Read(path)
+	if err != nil {
+		return value, err
+	}
+	if value, err = Decode[T](data, newest); err != nil {
+		err = fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return value, err
+}

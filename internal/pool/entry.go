@@ -1,0 +1,258 @@
+package pool
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+)
+
+// ErrChanged says that a record is no longer the version that was read.
+var ErrChanged = errors.New("the record has changed")
+
+// Entry is the folder of one record: its numbered versions, its lock files and
+// its holders' notes.
+//
+// A folder appears with version 1 already in it, and once it has no version it
+// is never used again. An Entry works through a descriptor of the folder, so a
+// writer that was cut off cannot touch a later record under the same key.
+type Entry struct {
+	site *Site
+	key  string
+	dir  *os.Root
+	work *os.File
+}
+
+// Keys lists the pool's records in order.
+func (s *Site) Keys() ([]string, error) { return visible(s.state(recordsDir)) }
+
+// Entry opens a record's folder, or gives fs.ErrNotExist.
+func (s *Site) Entry(key string) (*Entry, error) {
+	dir, err := os.OpenRoot(s.state(recordsDir, key))
+	if errors.Is(err, fs.ErrNotExist) {
+		// Only a folder of records that is there can say that one is not.
+		if _, err := os.Stat(s.state(recordsDir)); err != nil {
+			return nil, fmt.Errorf("the pool's records are gone: restore them from a backup: %v", err) //nolint:errorlint // must not read as "no such record"
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Entry{site: s, key: key, dir: dir}, nil
+}
+
+// NewEntry makes a record, with its work lock held, or gives fs.ErrExist.
+func (s *Site) NewEntry(key string, data []byte) (*Entry, error) {
+	staged := s.state(stagingDir, key+"."+rand.Text())
+	if err := os.Mkdir(staged, 0o700); err != nil {
+		return nil, err
+	}
+	e := &Entry{site: s, key: key}
+	var err error
+	if e.dir, err = os.OpenRoot(staged); err == nil {
+		if err = e.publish(staged, data); err != nil {
+			e.Close()
+		}
+	}
+	if err != nil {
+		_ = os.RemoveAll(staged)
+		if gone(err) { // the winner of a race swept ours away
+			err = fs.ErrExist
+		}
+		return nil, err
+	}
+	s.sweepStaging(key)
+	return e, nil
+}
+
+func (e *Entry) publish(staged string, data []byte) error {
+	if err := e.writeFile(versionName(1), data); err != nil {
+		return err
+	}
+	if err := errors.Join(e.LockWork(), e.Sync()); err != nil {
+		return err
+	}
+	if old, err := e.site.Entry(e.key); err == nil {
+		err = old.RemoveIfDead()
+		old.Close()
+		if err != nil {
+			return err
+		}
+	}
+	// A rename fails on a folder that has anything in it.
+	if err := unix.Rename(staged, e.site.state(recordsDir, e.key)); err != nil {
+		return &fs.PathError{Op: "create record", Path: e.key, Err: err}
+	}
+	return durable.SyncDir(e.site.state(recordsDir))
+}
+
+// sweepStaging removes what crashed or losing attempts on key left. Each is
+// renamed first, so that its owner cannot publish it half emptied.
+func (s *Site) sweepStaging(key string) {
+	names, _ := visible(s.state(stagingDir))
+	for _, name := range names {
+		if strings.HasPrefix(name, key+".") {
+			path := s.state(stagingDir, name)
+			if os.Rename(path, path+"~") == nil {
+				_ = os.RemoveAll(path + "~")
+			}
+		}
+	}
+}
+
+// Close lets go of the folder and of the work lock.
+func (e *Entry) Close() {
+	e.UnlockWork()
+	_ = e.dir.Close()
+}
+
+// Read gives the newest version, or fs.ErrNotExist.
+func (e *Entry) Read() (data []byte, version int, err error) {
+	for range 100 { // each miss means that a writer got ahead
+		versions, _, err := e.list()
+		if err != nil {
+			return nil, 0, err
+		}
+		if len(versions) == 0 {
+			return nil, 0, fs.ErrNotExist
+		}
+		version = versions[len(versions)-1]
+		f, err := e.dir.Open(versionName(version))
+		if err == nil {
+			data, err = durable.Drain(f)
+		}
+		if !gone(err) {
+			return data, version, err
+		}
+	}
+	return nil, 0, fmt.Errorf("version %d of %s is listed but cannot be opened", version, e.Path())
+}
+
+// Swap publishes the successor of version, or gives ErrChanged. ErrChanged may
+// also mean that the swap worked and has a successor already.
+func (e *Entry) Swap(version int, data []byte) error {
+	temp, next := ".tmp"+rand.Text(), versionName(version+1)
+	err := e.site.WithRoom(func() error {
+		defer e.dir.Remove(temp) //nolint:errcheck // Remove sweeps the folder in the end
+		if err := e.writeFile(temp, data); err != nil {
+			return err
+		}
+		return e.dir.Link(temp, next)
+	})
+	if errors.Is(err, fs.ErrExist) || gone(err) {
+		return ErrChanged
+	} else if err != nil {
+		return err
+	}
+	// Old versions are removed, so a late writer can win a number that was
+	// already used. Only the list can tell.
+	versions, _, err := e.list()
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(versions, version) || versions[len(versions)-1] != version+1 {
+		_ = e.dir.Remove(next)
+		return ErrChanged
+	}
+	if err := e.Sync(); err != nil {
+		return err
+	}
+	for _, old := range versions[:len(versions)-1] {
+		_ = e.dir.Remove(versionName(old))
+	}
+	return nil
+}
+
+// Sync makes durable a version whose writer may have died before it could.
+func (e *Entry) Sync() error {
+	dir, err := e.dir.Open(".")
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Remove ends the record and frees its key.
+func (e *Entry) Remove() error {
+	versions, _, err := e.list()
+	if err != nil {
+		return err
+	}
+	for _, version := range versions { // oldest first, so that the state never goes back
+		if err := e.dir.Remove(versionName(version)); err != nil && !gone(err) {
+			return err
+		}
+	}
+	e.UnlockWork() // NFS cannot remove a file that is open
+	return e.RemoveIfDead()
+}
+
+// RemoveIfDead clears away a folder that has no version left.
+func (e *Entry) RemoveIfDead() error {
+	for pause := time.Millisecond; pause < time.Second; pause *= 4 {
+		versions, others, err := e.list()
+		if err != nil || len(versions) > 0 {
+			return err
+		}
+		for _, name := range others {
+			_ = e.dir.Remove(name)
+		}
+		// If the key has a new record by now, that folder is not empty.
+		if err := unix.Rmdir(e.Path()); !errors.Is(err, fs.ErrExist) || len(others) == 0 {
+			break
+		}
+		time.Sleep(pause) // a racer has a file open
+	}
+	return durable.SyncDir(e.site.state(recordsDir))
+}
+
+// Path is where the folder is, or was.
+func (e *Entry) Path() string { return filepath.Join(e.site.state(recordsDir), e.key) }
+
+func (e *Entry) list() (versions []int, others []string, err error) {
+	dir, err := e.dir.Open(".")
+	var names []string
+	if err == nil {
+		names, err = dir.Readdirnames(0)
+		_ = dir.Close()
+	}
+	if gone(err) {
+		// A stale handle may as well mean that the whole export went.
+		if _, err := os.ReadFile(e.site.state(markerFile)); err != nil {
+			return nil, nil, fmt.Errorf("the pool went away: %v", err) //nolint:errorlint // must not read as "no such record"
+		}
+		return nil, nil, nil
+	}
+	for _, name := range names {
+		if n, err := strconv.Atoi(strings.TrimSuffix(name, ".json")); err == nil && name == versionName(n) {
+			versions = append(versions, n)
+		} else {
+			others = append(others, name)
+		}
+	}
+	slices.Sort(versions)
+	return versions, others, err
+}
+
+func (e *Entry) writeFile(name string, data []byte) error {
+	f, err := e.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return durable.Fill(f, data)
+}
+
+func versionName(n int) string { return strconv.Itoa(n) + ".json" }
+
+// gone covers both ways in which a removed file answers.
+func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESTALE) }

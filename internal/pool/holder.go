@@ -1,0 +1,63 @@
+package pool
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+)
+
+// Holder is the note that a node leaves while it has a volume's lock. It is
+// only advice: testing the lock itself would end a cut-off node's lease.
+type Holder struct {
+	Format int       `json:"format"`
+	Node   string    `json:"node"`
+	Since  time.Time `json:"since"`
+	// Allocated spares others a stat of the image, which could end that lease too.
+	Allocated int64 `json:"allocatedBytes,omitempty"`
+}
+
+const holderPrefix = "holder-"
+
+func holderFile(node string) string {
+	sum := sha256.Sum256([]byte(node))
+	return fmt.Sprintf("%s%x.json", holderPrefix, sum[:8])
+}
+
+// Holders reads the notes that can be read, by node.
+func (e *Entry) Holders() []Holder {
+	var holders []Holder
+	_, names, _ := e.list()
+	for _, name := range names {
+		if !strings.HasPrefix(name, holderPrefix) {
+			continue
+		}
+		if h, err := durable.Load[Holder](filepath.Join(e.Path(), name), format); err == nil {
+			holders = append(holders, h)
+		}
+	}
+	slices.SortFunc(holders, func(a, b Holder) int { return strings.Compare(a.Node, b.Node) })
+	return holders
+}
+
+// PutHolder leaves a note.
+func (e *Entry) PutHolder(h Holder) error {
+	h.Format = format
+	data, err := durable.Encode(h)
+	if err != nil {
+		return err
+	}
+	return e.site.WithRoom(func() error { return durable.Replace(filepath.Join(e.Path(), holderFile(h.Node)), data, 0o600) })
+}
+
+// DropHolder removes a node's note, if there is one.
+func (e *Entry) DropHolder(node string) error {
+	if err := e.dir.Remove(holderFile(node)); !gone(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+package pool
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+)
+
+// The ledger has an empty file, <id>.<bytes>, for each volume that was promised
+// space, so that one listing sums the promises without a record being read.
+type ledger struct {
+	mu     sync.Mutex
+	total  int64
+	listed time.Time
+}
+
+// ledgerAge is how long a sum may stand in for a listing.
+const ledgerAge = 10 * time.Second
+
+// Promise is space set aside for one volume.
+type Promise struct {
+	ID    string
+	Bytes int64
+}
+
+func (s *Site) promisePath(p Promise) string {
+	return s.state(ledgerDir, p.ID+"."+strconv.FormatInt(p.Bytes, 10))
+}
+
+// Promises lists the ledger.
+func (s *Site) Promises() ([]Promise, error) {
+	names, err := visible(s.state(ledgerDir))
+	if err != nil {
+		return nil, err
+	}
+	promises := make([]Promise, 0, len(names))
+	var total int64
+	for _, name := range names {
+		id, digits, _ := strings.Cut(name, ".")
+		if bytes, err := strconv.ParseInt(digits, 10, 64); err == nil {
+			promises = append(promises, Promise{id, bytes})
+			total += bytes
+		}
+	}
+	l := &s.pool.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.total, l.listed = total, time.Now()
+	return promises, nil
+}
+
+// RoughlyPromised sums the ledger. It may miss what other processes did in the
+// last few seconds.
+func (s *Site) RoughlyPromised() (int64, error) {
+	l := &s.pool.ledger
+	l.mu.Lock()
+	old := time.Since(l.listed) > ledgerAge
+	l.mu.Unlock()
+	if old {
+		if _, err := s.Promises(); err != nil {
+			return 0, err
+		}
+	}
+	return l.add(0), nil
+}
+
+func (l *ledger) add(bytes int64) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.total += bytes
+	return l.total
+}
+
+// Promise enters a volume in the ledger, in place of its entry for before bytes
+// if that is not zero.
+func (s *Site) Promise(p Promise, before int64) error {
+	if before != 0 {
+		old, err := s.findPromise(Promise{p.ID, before})
+		if err != nil {
+			return err
+		}
+		if old.Bytes != 0 {
+			if err := os.Rename(s.promisePath(old), s.promisePath(p)); err != nil {
+				return err
+			}
+			s.pool.ledger.add(p.Bytes - old.Bytes)
+			return durable.SyncDir(s.state(ledgerDir))
+		}
+	}
+	f, err := os.OpenFile(s.promisePath(p), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	s.pool.ledger.add(p.Bytes)
+	return errors.Join(f.Close(), durable.SyncDir(s.state(ledgerDir)))
+}
+
+// Forget takes a volume out of the ledger.
+func (s *Site) Forget(p Promise) error {
+	p, err := s.findPromise(p)
+	if err != nil || p.Bytes == 0 {
+		return err
+	}
+	if err := os.Remove(s.promisePath(p)); gone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	s.pool.ledger.add(-p.Bytes)
+	return durable.SyncDir(s.state(ledgerDir))
+}
+
+// findPromise looks further when a growth that was cut off left another size.
+func (s *Site) findPromise(likely Promise) (Promise, error) {
+	if _, err := os.Lstat(s.promisePath(likely)); err == nil {
+		return likely, nil
+	}
+	promises, err := s.Promises()
+	for _, p := range promises {
+		if p.ID == likely.ID {
+			return p, nil
+		}
+	}
+	return Promise{}, err
+}
+
+// Space is the size of the pool's filesystem and how much of it is free.
+func (s *Site) Space() (total, free int64, err error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(s.Root, &st); err != nil {
+		return 0, 0, &fs.PathError{Op: "statfs", Path: s.Root, Err: err}
+	}
+	return int64(st.Blocks) * st.Frsize, int64(st.Bavail) * st.Frsize, nil
+}

@@ -1,0 +1,163 @@
+package pool
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// format is the version of the marker, and with it of the folder's layout.
+const format = 1
+
+type marker struct {
+	Format   int       `json:"format"`
+	Identity string    `json:"identity"`
+	Created  time.Time `json:"created"`
+}
+
+var identityForm = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
+// NewIdentity names a pool or an installation.
+func NewIdentity() string {
+	b := make([]byte, 8)
+	_, _ = rand.Read(b) // documented never to fail
+	return hex.EncodeToString(b)
+}
+
+func (p *Pool) recognise(ctx context.Context) (*Site, error) {
+	at, err := p.source.Reach(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if at.Remote && p.Config.NFS == nil && p.role != Visitor {
+		return nil, problem.Refused.Errorf("%s is on NFS: declare the export as an nfs pool, so that its locks can be checked", at.Root)
+	}
+	site := &Site{Location: at, Name: p.Config.Name, pool: p}
+	err = at.As.Do(func() (err error) {
+		if site.Identity, err = p.identify(ctx, site); err != nil {
+			p.source.Reset()
+			return err
+		}
+		if p.role == Visitor {
+			return nil
+		}
+		if p.role == Founder {
+			p.reserve.fillOnce(site)
+		}
+		return p.source.Admit(ctx, site.state())
+	})
+	if err != nil {
+		return nil, err
+	}
+	return site, nil
+}
+
+// identify holds the marker against the pin, so that an unmounted disk or a
+// wrong export never passes for a new, empty pool.
+func (p *Pool) identify(ctx context.Context, site *Site) (string, error) {
+	found, err := readMarker(site.Root)
+	if err != nil {
+		return "", err
+	}
+	if found != "" && found == p.Identity() {
+		return found, nil
+	}
+	pinned, err := p.Repin(ctx)
+	if err != nil {
+		return "", err
+	}
+	switch {
+	case pinned != "":
+		// Another founder may have marked and pinned it since we looked.
+		found, err = readMarker(site.Root)
+	case p.role == Founder:
+		if found == "" {
+			if found, err = site.mark(); err != nil {
+				return "", err
+			}
+		}
+		if err = durable.SyncDir(site.state()); err == nil {
+			pinned, err = p.pins.Pin(ctx, site.Name, found)
+		}
+	case found == "":
+		return "", fmt.Errorf("%s holds no pool: check the path, and that the driver has run on it", p.where())
+	default:
+		pinned = found
+	}
+	if err != nil {
+		return "", err
+	}
+	p.remember(pinned)
+	if found == pinned {
+		return found, nil
+	}
+	holds := "holds no pool marker"
+	if found != "" {
+		holds = "holds another pool, " + found
+	}
+	return "", fmt.Errorf("%s %s, but the name is pinned to pool %s: mount the right disk or export, or if that is lost for good, run `cleanslate pools replace %s`",
+		p.where(), holds, pinned, site.Name)
+}
+
+func (p *Pool) where() string {
+	if export := p.Config.NFS; export != nil {
+		return export.Server + ":" + export.Share
+	}
+	return p.Config.Directory
+}
+
+// readMarker gives "" where there is none.
+func readMarker(root string) (string, error) {
+	path := filepath.Join(root, StateDir, markerFile)
+	m, err := durable.Load[marker](path, format)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err == nil && !identityForm.MatchString(m.Identity) {
+		err = fmt.Errorf("%s names no pool identity: restore it from a backup", path)
+	}
+	return m.Identity, err
+}
+
+// mark makes a new pool. The marker comes last, so it vouches for the folders.
+func (s *Site) mark() (string, error) {
+	for _, dir := range []string{s.DataDir(), s.state(recordsDir)} {
+		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+			if found, err := readMarker(s.Root); found != "" || err != nil {
+				return found, err
+			}
+			return "", fmt.Errorf("%s holds volumes but the marker %s is gone: restore it from a backup", dir, s.state(markerFile))
+		}
+	}
+	if err := os.MkdirAll(s.Root, 0o755); err != nil {
+		return "", err
+	}
+	for _, dir := range []string{
+		s.state(), s.DataDir(), s.state(recordsDir), s.state(certificatesDir),
+		s.state(keysDir), s.state(ledgerDir), s.state(reserveDir), s.state(stagingDir),
+	} {
+		if err := durable.Mkdir(dir, 0o700); errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("%w: make the pool's root writable for the user that the driver acts as, or set the pool's uid and gid", err)
+		} else if err != nil {
+			return "", err
+		}
+	}
+	data, err := durable.Encode(marker{format, NewIdentity(), time.Now().UTC()})
+	if err != nil {
+		return "", err
+	}
+	if err := s.createOnce(s.state(markerFile), data); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return readMarker(s.Root)
+}

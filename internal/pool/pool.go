@@ -1,0 +1,149 @@
+// Package pool owns a pool's identity and its .cleanslate folder: the marker,
+// the records, the certificates and the space ledger. It stores records as
+// bytes, and knows nothing of what a volume is or does.
+package pool
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// patience ends the wait of a caller that brought no deadline.
+const patience = 2 * time.Minute
+
+// Pool is a named place for volumes, which may or may not be there right now.
+type Pool struct {
+	Config config.Pool
+
+	source Source
+	pins   Pins
+	role   Role
+
+	mu       sync.Mutex
+	pinned   string
+	checking *check
+
+	reserve reserve
+	ledger  ledger
+}
+
+// Role is what a process may do to a pool that has no pin.
+type Role int
+
+const (
+	// Founder pins it, and marks it if it is new. Controllers are founders.
+	Founder Role = iota
+	// Member uses it if it has a marker. Nodes are members.
+	Member
+	// Visitor is a Member that does not announce itself. Commands are visitors.
+	Visitor
+)
+
+// New does no I/O: a pool need not be there when the driver starts.
+func New(c config.Pool, source Source, pins Pins, role Role) *Pool {
+	return &Pool{Config: c, source: source, pins: pins, role: role}
+}
+
+type check struct {
+	done chan struct{}
+	site *Site
+	err  error
+}
+
+// Open makes sure that the pool's storage is there and is this pool. Every
+// operation starts here. Callers share one check, so a hung server blocks one
+// thread however many of them wait.
+func (p *Pool) Open(ctx context.Context) (*Site, error) {
+	p.mu.Lock()
+	c := p.checking
+	if c == nil {
+		c = &check{done: make(chan struct{})}
+		p.checking = c
+		go p.check(context.WithoutCancel(ctx), c)
+	}
+	p.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	select {
+	case <-c.done:
+		return c.site, c.err
+	case <-ctx.Done():
+		return nil, p.Silent()
+	}
+}
+
+func (p *Pool) check(ctx context.Context, c *check) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	c.site, c.err = p.recognise(ctx)
+	if c.err != nil {
+		kind := problem.Unavailable
+		if errors.Is(c.err, problem.Refused) {
+			kind = problem.Refused
+		}
+		c.err = kind.Errorf("pool %s: %v", p.Config.Name, c.err)
+	}
+	p.mu.Lock()
+	p.checking = nil
+	p.mu.Unlock()
+	close(c.done)
+}
+
+// Silent is the error for a call that ran out of time on this pool.
+func (p *Pool) Silent() error {
+	return problem.Unavailable.Errorf("pool %s did not answer in time: check its storage; work goes on when it is back", p.Config.Name)
+}
+
+// Identity is the identity that the pool was last known by, or "".
+func (p *Pool) Identity() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pinned
+}
+
+// Repin reads the pin afresh, without touching the pool. It is "" if there is none.
+func (p *Pool) Repin(ctx context.Context) (string, error) {
+	identity, err := p.pins.Pinned(ctx, p.Config.Name)
+	if err != nil {
+		return "", problem.Unavailable.Errorf("cannot read the pin of pool %s: %v", p.Config.Name, err)
+	}
+	p.remember(identity)
+	return identity, nil
+}
+
+func (p *Pool) remember(identity string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pinned = identity
+}
+
+// Replace drops the pin of a pool that is lost, so that what stands in its
+// place becomes the pool. It refuses while the pinned pool is there.
+func (p *Pool) Replace(ctx context.Context) error {
+	pinned, err := p.Repin(ctx)
+	if err != nil {
+		return err
+	}
+	if pinned == "" {
+		return problem.Refused.Errorf("pool %s has no pin, so there is nothing to replace", p.Config.Name)
+	}
+	at, err := p.source.Reach(ctx)
+	if err != nil {
+		return problem.Unavailable.Errorf("pool %s: its new storage must be reachable before it can take over: %w", p.Config.Name, err)
+	}
+	var found string
+	if err := at.As.Do(func() (err error) { found, err = readMarker(at.Root); return err }); err != nil {
+		return err
+	}
+	if found == pinned {
+		return problem.Refused.Errorf("pool %s is where it should be, so there is nothing to replace", p.Config.Name)
+	}
+	p.remember("")
+	return p.pins.Unpin(ctx, p.Config.Name)
+}

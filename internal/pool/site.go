@@ -1,0 +1,82 @@
+package pool
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+)
+
+// The two folders that a pool has in its root. Both are private to the driver.
+const (
+	StateDir = ".cleanslate"
+	DataDir  = "cleanslate-volumes"
+)
+
+const (
+	markerFile      = "pool.json"
+	recordsDir      = "records"
+	certificatesDir = "certificates"
+	keysDir         = "keys"
+	ledgerDir       = "ledger"
+	reserveDir      = "reserve"
+	stagingDir      = "staging"
+)
+
+// Site is a pool that was just found in its place. Its methods touch the
+// storage: call them inside Do, or on a goroutine that acts as As and may hang.
+type Site struct {
+	Location
+	Name     string
+	Identity string
+
+	pool *Pool
+}
+
+// DataDir holds the volumes.
+func (s *Site) DataDir() string { return filepath.Join(s.Root, DataDir) }
+
+func (s *Site) state(names ...string) string {
+	return filepath.Join(append([]string{s.Root, StateDir}, names...)...)
+}
+
+// Do opens the pool and runs fn on it as the pool's user. When ctx ends it
+// returns and leaves fn behind, so fn must not share variables with its caller.
+func Do[T any](ctx context.Context, p *Pool, fn func(*Site) (T, error)) (T, error) {
+	var zero T
+	site, err := p.Open(ctx)
+	if err != nil {
+		return zero, err
+	}
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		done <- site.As.Do(func() (err error) { value, err = fn(site); return err })
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return zero, p.Silent()
+	}
+}
+
+func (s *Site) createOnce(path string, data []byte) error {
+	return s.WithRoom(func() error { return durable.CreateVia(s.state(stagingDir), path, data, 0o644) })
+}
+
+// visible lists a directory in order, less temporary files.
+func visible(path string) ([]string, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, ".") })
+	slices.Sort(names)
+	return names, err
+}

@@ -1,0 +1,116 @@
+package attachment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/devmapper"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+)
+
+// ErrHeld says that something besides a target keeps a volume's device open.
+var ErrHeld = errors.New("a device of the volume is still open")
+
+// patience outlasts those who open every device for a moment, such as udev.
+const patience = 2 * time.Second
+
+// Trim takes down the devices that no target needs, top first. A logical
+// volume stays. Call it on a fresh Find, and never beside a publish of the
+// same volume.
+//
+// A device that something else has open is set to go when that lets go, and
+// the error matches ErrHeld. The lock of a logical volume that is still open
+// stays until a later Trim.
+func (a *Attachment) Trim(ctx context.Context) error {
+	idle := slices.DeleteFunc(slices.Clone(a.views), func(d device) bool {
+		return slices.ContainsFunc(a.Targets, func(t Target) bool { return t.Device == d.name })
+	})
+	if err := a.release(idle); err != nil {
+		return err
+	}
+	if len(a.Targets) > 0 {
+		return a.awaitRemoval(ctx, idle)
+	}
+	if a.Crypt != "" {
+		if err := devmapper.Remove(CryptName(a.token)); err != nil {
+			return err
+		}
+	}
+	if a.LogicalVolume != "" {
+		// Nothing ties the lock to the logical volume but this.
+		err := a.await(ctx, func() (bool, error) {
+			openers, err := devmapper.Openers(a.lvName)
+			return openers == 0, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := a.release(a.locks); err != nil {
+		return err
+	}
+	if err := a.awaitRemoval(ctx, append(idle, a.locks...)); err != nil {
+		return err
+	}
+	if len(a.Foreign) > 0 {
+		return a.held()
+	}
+	// What cleared itself with the last unmount was not there to be found.
+	loop.Sweep()
+	return devmapper.RemoveNode(CryptName(a.token))
+}
+
+// DropLock detaches only the lock's device, and leaves the targets mounted.
+func (a *Attachment) DropLock(ctx context.Context) error {
+	if err := a.release(a.locks); err != nil {
+		return err
+	}
+	return a.awaitRemoval(ctx, a.locks)
+}
+
+// release sets devices to detach with their last user, who may be ourselves.
+func (a *Attachment) release(devices []device) error {
+	for _, d := range devices {
+		opened, err := a.open(d)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := errors.Join(opened.Autoclear(), opened.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Attachment) awaitRemoval(ctx context.Context, devices []device) error {
+	err := a.await(ctx, func() (bool, error) { return !slices.ContainsFunc(devices, a.attached), nil })
+	for _, d := range devices {
+		loop.Remove(string(d.name)) // or a later sweep does
+	}
+	return err
+}
+
+func (a *Attachment) await(ctx context.Context, done func() (bool, error)) error {
+	start := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if time.Since(start) > patience {
+			return a.held()
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (a *Attachment) held() error { return fmt.Errorf("%w: %s", ErrHeld, a.Users()) }

@@ -1,0 +1,104 @@
+package attachment
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/asroot"
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+)
+
+const mostUsers = 8
+
+// Users says in words what keeps the volume busy. It looks at every process,
+// so it is for error messages.
+func (a *Attachment) Users() string {
+	var users []string
+	for _, t := range a.Targets {
+		users = append(users, "mounted at "+t.Path)
+	}
+	for _, name := range a.Foreign {
+		users = append(users, fmt.Sprintf("attached to /dev/%s by someone else", name))
+	}
+	users = append(users, a.stacked()...)
+	processes, _ := asroot.Get(a.processes)
+	users = append(users, processes...)
+	switch {
+	case len(users) == 0:
+		return "held by a process or mount namespace that cannot be seen from here"
+	case len(users) > mostUsers:
+		users = append(users[:mostUsers], fmt.Sprintf("and %d more", len(users)-mostUsers))
+	}
+	return strings.Join(users, "; ")
+}
+
+// stacked finds other people's devices on top of ours.
+func (a *Attachment) stacked() (users []string) {
+	own := a.devices()
+	for _, name := range own {
+		for _, holder := range name.Holders() {
+			if !slices.Contains(own, holder) {
+				label, _ := holder.Read("dm/name")
+				users = append(users, fmt.Sprintf("%s is held by %s", name.Path(), strings.TrimSpace(holder.Path()+" "+label)))
+			}
+		}
+	}
+	loops, _ := sysblock.List("loop")
+	for _, name := range loops {
+		if file, _ := backingName(name); slices.Contains(own, sysblock.Name(file)) && !slices.Contains(own, name) {
+			users = append(users, fmt.Sprintf("/dev/%s is held by %s", file, name.Path()))
+		}
+	}
+	return users
+}
+
+// processes reads links and tables only: a stat of an open file could hang.
+func (a *Attachment) processes() (users []string, err error) {
+	entries, err := os.ReadDir("/proc")
+	ownNamespace, _ := os.Readlink("/proc/self/ns/mnt")
+	seen := map[string]bool{ownNamespace: true}
+	for _, e := range entries {
+		if _, err := strconv.Atoi(e.Name()); err != nil {
+			continue
+		}
+		dir := "/proc/" + e.Name()
+		command, _ := os.ReadFile(dir + "/comm")
+		who := fmt.Sprintf("process %s (%q)", e.Name(), strings.TrimSpace(string(command)))
+		if what := a.openIn(dir); what != "" {
+			users = append(users, fmt.Sprintf("%s has %s open", who, what))
+		}
+		namespace, err := os.Readlink(dir + "/ns/mnt")
+		if err != nil || seen[namespace] {
+			continue
+		}
+		seen[namespace] = true
+		text, _ := os.ReadFile(dir + "/mountinfo")
+		table, _ := mounts.Parse(string(text))
+		if targets, _ := a.targetsIn(table); len(targets) > 0 {
+			users = append(users, fmt.Sprintf("mounted at %s in the mount namespace of %s", targets[0].Path, who))
+		}
+	}
+	return users, err
+}
+
+// openIn names something of the volume's that a process has open, but never
+// one of the tenant's files.
+func (a *Attachment) openIn(process string) string {
+	own := a.devices()
+	descriptors, _ := os.ReadDir(process + "/fd")
+	for _, fd := range descriptors {
+		file, _ := os.Readlink(process + "/fd/" + fd.Name())
+		if name := sysblock.Name(path.Base(file)); slices.Contains(own, name) {
+			return name.Path()
+		}
+		if a.within(file) {
+			return "the volume's data"
+		}
+	}
+	return ""
+}

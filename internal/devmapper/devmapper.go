@@ -1,0 +1,115 @@
+// Package devmapper finds, counts the users of and removes device-mapper
+// devices by asking the kernel alone. The tools that make them also read the
+// storage beneath, which may hang.
+package devmapper
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/asroot"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+)
+
+// Mapping is one device-mapper device.
+type Mapping struct {
+	Device sysblock.Name // such as "dm-3"
+	Name   string
+	UUID   string
+}
+
+// IsLogicalVolume reports whether LVM made the mapping.
+func (m Mapping) IsLogicalVolume() bool { return strings.HasPrefix(m.UUID, "LVM-") }
+
+// List gives the host's mappings.
+func List() ([]Mapping, error) {
+	devices, err := sysblock.List("dm-")
+	if err != nil {
+		return nil, err
+	}
+	var all []Mapping
+	for _, device := range devices {
+		m := Mapping{Device: device}
+		if m.Name, err = device.Read("dm/name"); err == nil {
+			m.UUID, err = device.Read("dm/uuid")
+		}
+		// A mapping that is being made or removed answers EINVAL.
+		if sysblock.Gone(err) || errors.Is(err, unix.EINVAL) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		all = append(all, m)
+	}
+	return all, nil
+}
+
+// Openers counts who has a mapping open. It is 0 for one that is not there.
+func Openers(name string) (int, error) {
+	reply, err := call(unix.DM_DEV_STATUS, name, 0)
+	if errors.Is(err, unix.ENXIO) {
+		return 0, nil
+	}
+	return int(reply.Open_count), err
+}
+
+// Remove removes a mapping now or, if it is open, when its last user closes it.
+func Remove(name string) error {
+	if _, err := call(unix.DM_DEV_REMOVE, name, unix.DM_DEFERRED_REMOVE); err != nil && !errors.Is(err, unix.ENXIO) {
+		return err
+	}
+	return nil
+}
+
+// Keep calls off a removal that waits for the last user.
+func Keep(name string) error {
+	const text = "@cancel_deferred_remove"
+	var request struct {
+		unix.DmIoctl
+		sector  uint64
+		message [len(text) + 1]byte
+	}
+	request.DmIoctl = header(name, 0, unsafe.Sizeof(request))
+	copy(request.message[:], text)
+	return ioctl(unix.DM_TARGET_MSG, name, unsafe.Pointer(&request))
+}
+
+// RemoveNode removes what a mapping that is gone left in /dev/mapper, where no
+// udev looks after it.
+func RemoveNode(name string) error {
+	err := asroot.Do(func() error { return unix.Unlink("/dev/mapper/" + name) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func header(name string, flags uint32, size uintptr) unix.DmIoctl {
+	h := unix.DmIoctl{Version: [3]uint32{unix.DM_VERSION_MAJOR}, Data_size: uint32(size), Data_start: unix.SizeofDmIoctl, Flags: flags}
+	copy(h.Name[:len(h.Name)-1], name)
+	return h
+}
+
+func call(command uintptr, name string, flags uint32) (unix.DmIoctl, error) {
+	request := header(name, flags, unix.SizeofDmIoctl)
+	err := ioctl(command, name, unsafe.Pointer(&request))
+	return request, err
+}
+
+func ioctl(command uintptr, name string, request unsafe.Pointer) error {
+	control, err := asroot.Get(func() (*os.File, error) { return os.OpenFile("/dev/mapper/control", os.O_RDWR, 0) })
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), command, uintptr(request)); errno != 0 {
+		return fmt.Errorf("mapping %s: %w", name, errno)
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+package loop
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/asroot"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+)
+
+// Our devices are known by their numbers, which lie far above those that the
+// kernel hands out and still fit a minor number with loop.max_part=63.
+const (
+	firstNumber = 8192
+	numbers     = 8192
+	attempts    = 200
+)
+
+// Options shape a new device.
+type Options struct {
+	ReadOnly bool
+	// SectorSize 0 picks 512 where direct I/O works with it, else what does.
+	SectorSize int
+}
+
+// Ours reports whether a device's name is one that Attach gives.
+func Ours(name string) bool {
+	_, ours := numberOf(name)
+	return ours
+}
+
+func numberOf(name string) (number int, ours bool) {
+	digits, isLoop := strings.CutPrefix(name, "loop")
+	number, err := strconv.Atoi(digits)
+	return number, isLoop && err == nil && number >= firstNumber && number < firstNumber+numbers
+}
+
+// Attach hands f itself to a new device, with discard off, and returns that
+// open. The caller may close f. If f is O_DIRECT, so is the device where its
+// sector size allows: see DirectIO.
+//
+// The device is always a new one, because the next user of a shared device
+// would inherit the discard setting.
+func Attach(f *os.File, o Options) (*Device, error) {
+	control, err := openControl()
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	flags, err := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0)
+	if err != nil {
+		return nil, fmt.Errorf("attach %s: %w", f.Name(), err)
+	}
+	d, err := claim(control, f, o)
+	if err != nil {
+		return nil, fmt.Errorf("attach %s to a loop device: %w", f.Name(), err)
+	}
+	if flags&unix.O_DIRECT != 0 && !d.DirectIO() {
+		err = d.seekDirectIO(f, flags, o.SectorSize == 0)
+	}
+	if err == nil && d.ReadOnly() != o.ReadOnly {
+		err = fmt.Errorf("%s is not open for writing", f.Name())
+	}
+	if err == nil {
+		err = d.DisableDiscard()
+	}
+	if err != nil {
+		err = errors.Join(err, d.Autoclear(), d.Close())
+		Remove(d.Name)
+		return nil, err
+	}
+	return d, nil
+}
+
+func openControl() (*os.File, error) {
+	control, err := asroot.Get(func() (*os.File, error) { return os.OpenFile("/dev/loop-control", os.O_RDWR, 0) })
+	if err != nil {
+		return nil, fmt.Errorf("loop devices need root, the loop module and the host's /dev: %w", err)
+	}
+	return control, nil
+}
+
+// claim makes devices until it gets to configure one. Until then, anyone on
+// the host may take a device or sweep it away.
+func claim(control, f *os.File, o Options) (*Device, error) {
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	config := unix.LoopConfig{Fd: uint32(f.Fd()), Size: uint32(max(o.SectorSize, 512))}
+	if o.ReadOnly {
+		config.Info.Flags = unix.LO_FLAGS_READ_ONLY
+	}
+	for range attempts {
+		number := firstNumber + rand.IntN(numbers)
+		d := &Device{Name: "loop" + strconv.Itoa(number)}
+		// A target that outlived its device must not come to name another tenant's.
+		if bytes.Contains(table, []byte("/"+d.Name)) {
+			continue
+		}
+		if err = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, number); errors.Is(err, unix.EEXIST) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if d.node, err = d.sys().Open(os.O_RDWR | unix.O_DIRECT); err == nil {
+			if err = unix.IoctlLoopConfigure(int(d.node.Fd()), &config); err == nil {
+				return d, nil
+			}
+			d.Close()
+		}
+		Remove(d.Name)
+		if !sysblock.Gone(err) && !errors.Is(err, unix.EBUSY) {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("no free device in %d attempts: %w", attempts, err)
+}
+
+// seekDirectIO tries the sector sizes that are allowed, and failing that
+// settles for the page cache.
+func (d *Device) seekDirectIO(f *os.File, flags int, anySectorSize bool) error {
+	first := d.SectorSize()
+	for size := first; size == first || anySectorSize && size <= 4096; size *= 2 {
+		if d.ioctl(unix.LOOP_SET_BLOCK_SIZE, size) == nil && d.ioctl(unix.LOOP_SET_DIRECT_IO, 1) == nil && d.DirectIO() {
+			return nil
+		}
+	}
+	if err := d.ioctl(unix.LOOP_SET_BLOCK_SIZE, first); err != nil {
+		return fmt.Errorf("set the sector size of %s: %w", d.Name, err)
+	}
+	// Otherwise the file would refuse the device's small requests.
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETFL, flags&^unix.O_DIRECT)
+	return err
+}
+
+// Remove removes a device of ours if it is detached and closed, which the
+// kernel checks. It reports whether the device is gone.
+func Remove(name string) bool {
+	number, ours := numberOf(name)
+	if !ours {
+		return false
+	}
+	control, err := openControl()
+	if err != nil {
+		return false
+	}
+	defer control.Close()
+	err = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number)
+	return err == nil || errors.Is(err, unix.ENODEV)
+}
+
+// Sweep removes those of our devices that detached by themselves. Another
+// process that is just setting one up will make another.
+func Sweep() {
+	names, _ := sysblock.List("loop")
+	for _, name := range names {
+		if !Ours(string(name)) {
+			continue
+		}
+		if _, err := name.Read("loop/backing_file"); sysblock.Gone(err) {
+			Remove(string(name))
+		}
+	}
+}

@@ -31,8 +31,10 @@ func (s *NFSServer) format(ctx context.Context, f filesystem) error {
 	switch f.fstype {
 	case "ext4":
 		quickly = []string{"-b", "4096", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"}
-	case "xfs", "btrfs":
+	case "xfs":
 		quickly = []string{"-K"}
+	case "btrfs":
+		quickly = []string{"-K", "-f"} // it takes any mounted stretch of the disk for its own
 	default:
 		return fmt.Errorf("filesystem %q: choose ext4, xfs or btrfs", f.fstype)
 	}

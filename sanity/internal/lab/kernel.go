@@ -1,7 +1,9 @@
 package lab
 
 import (
+	"bytes"
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -58,7 +60,7 @@ func lockCache(ctx context.Context) (*os.File, error) {
 
 // fetchKernel unpacks Debian's kernel into the cache, unless it is there.
 func fetchKernel(ctx context.Context, cache string) (kernel, error) {
-	k := kernel(filepath.Join(cache, kernelPackage))
+	k := kernel(filepath.Join(cache, "kernel-6.12"))
 	if _, err := os.Stat(k.image()); err == nil {
 		return k, nil
 	}
@@ -103,7 +105,7 @@ func fetchKernel(ctx context.Context, cache string) (kernel, error) {
 // expandModules decompresses once what each guest would under emulation.
 func expandModules(ctx context.Context, dir string) error {
 	dir = filepath.Join(dir, "kernel")
-	args := []string{"--decompress"}
+	var kept []string
 	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".ko.xz") {
 			return err
@@ -111,12 +113,41 @@ func expandModules(ctx context.Context, dir string) error {
 		if !keptModules.MatchString(path) {
 			return os.Remove(filepath.Join(dir, path))
 		}
-		args = append(args, path)
+		kept = append(kept, path)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	_, err = host(ctx, dir, "xz", args...)
-	return err
+	if _, err := host(ctx, dir, "xz", append([]string{"--decompress"}, kept...)...); err != nil {
+		return err
+	}
+	for _, path := range kept {
+		if err := lighten(filepath.Join(dir, strings.TrimSuffix(path, ".xz"))); err != nil {
+			return fmt.Errorf("module %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// lighten hides a module's aids to tracing from the kernel, which spends most
+// of an emulated modprobe on them. The signature no longer fits, so it goes too.
+func lighten(path string) error {
+	image, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	module, err := elf.NewFile(bytes.NewReader(image))
+	if err != nil {
+		return err
+	}
+	table := module.Section(".shstrtab")
+	if table == nil {
+		return errors.New("no section names")
+	}
+	names := image[table.Offset:][:table.Size]
+	for _, name := range []string{".BTF\x00", "_ftrace_eval_map\x00"} {
+		copy(names, bytes.ReplaceAll(names, []byte(name), []byte("-"+name[1:])))
+	}
+	return os.WriteFile(path, bytes.TrimSuffix(image, []byte("~Module signature appended~\n")), 0o644)
 }

@@ -22,11 +22,14 @@ import (
 
 const (
 	qemuProgram = "qemu-system-x86_64"
-	// Emulated AVX and fast string moves are slower than the code they replace.
+	// With "max", guests use instructions that are slower to emulate than the
+	// code they replace.
 	emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,-svm"
-	// The host may starve a guest, so its checks of timing are off.
+	// Off are hardening and tracing, which are slow under emulation, and checks
+	// of timing, as the host may starve a guest.
 	kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests " +
-		"audit=0 no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1 " + guestMark
+		"audit=0 no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1 " +
+		"initcall_blacklist=trace_eval_init,ftrace_check_for_weak_functions " + guestMark
 )
 
 // qemu is one life of a guest, from power on to power off.

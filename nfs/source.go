@@ -1,0 +1,123 @@
+// Package nfs brings an NFS export within a pool's reach: it mounts it, and
+// says what the options in effect mean for locks and for the fence. It knows
+// nothing of the volumes there.
+package nfs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/actas"
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+type source struct {
+	export config.NFS
+	point  mountPoint
+	node   string
+
+	current *mounted // nil until the first Reach
+	spoilt  bool     // current is to be replaced
+
+	admitted  bool
+	noteAgain time.Time // when to try again to note our identity on a full export
+}
+
+// New gives the Source of a pool on export. It checks the options and does no
+// I/O. Processes may share mountPoint; they keep files beside it, named after it.
+func New(export config.NFS, mountPoint, node string) (pool.Source, error) {
+	export, err := export.Clean()
+	if err != nil {
+		return nil, err
+	}
+	if err := options(export.MountOptions).check(); err != nil {
+		return nil, err
+	}
+	return &source{export: export, point: newMountPoint(mountPoint), node: node}, nil
+}
+
+func (s *source) Reach(ctx context.Context) (pool.Location, error) {
+	err := s.reach(ctx)
+	if errors.Is(err, unix.ESTALE) {
+		s.Reset()
+		err = s.reach(ctx)
+	}
+	if err != nil {
+		return pool.Location{}, err
+	}
+	return pool.Location{
+		Root:         s.point.path,
+		As:           s.identity(),
+		Remote:       true,
+		Lease:        s.current.lease,
+		Unlocked:     s.all().localLocks() != "",
+		Unfenced:     s.all().unfenced(kernelSetting(recoverLostLocks)),
+		MountOptions: s.current.options,
+	}, nil
+}
+
+func (s *source) Reset() { s.spoilt = s.current != nil }
+
+func (s *source) identity() actas.Identity {
+	return actas.Identity{UID: s.export.UID, GID: s.export.GID}
+}
+
+// all is what was asked for, then what is in effect. Kernels differ in whether
+// version 4 heeds nolock, so asking for it counts even where it does not show.
+func (s *source) all() options {
+	return append(append(options{}, s.export.MountOptions...), s.current.options...)
+}
+
+func (s *source) reach(ctx context.Context) error {
+	if s.current == nil || s.spoilt || s.point.id() != s.current.id {
+		if err := s.mount(ctx); err != nil {
+			return err
+		}
+	}
+	// The client never answers statfs from a cache.
+	var fs unix.Statfs_t
+	err := s.identity().Do(func() error { return unix.Statfs(s.point.path, &fs) })
+	if err == nil && fs.Type != unix.NFS_SUPER_MAGIC {
+		err = unix.ESTALE // another process has just detached it
+	}
+	if err != nil {
+		return problem.Unavailable.Errorf("reaching %s: %w: check that the server is up and exports it to this node", address(s.export), err)
+	}
+	return nil
+}
+
+func (s *source) mount(ctx context.Context) error {
+	held, err := s.point.lock(ctx)
+	if err != nil {
+		return unavailable(s.export, err)
+	}
+	defer held.unlock()
+	if err := s.standingRefusal(); err != nil {
+		return err
+	}
+	// If the id differs, another process has already mounted it afresh.
+	if s.spoilt && s.point.id() == s.current.id {
+		if err := held.detach(); err != nil {
+			return unavailable(s.export, err)
+		}
+	}
+	s.spoilt, s.admitted = false, false
+	if s.current, err = held.ensure(ctx, s.export); err != nil {
+		return unavailable(s.export, err)
+	}
+	if why := s.all().localLocks(); why != "" && !s.export.AllowUnlocked {
+		s.current = nil
+		return errors.Join(problem.Refused.Errorf("locks on %s would not reach other nodes, so a volume in use could be deleted: %s, "+
+			"or accept the risk with allowUnlocked: true under the pool's nfs", address(s.export), why), held.detach())
+	}
+	return nil
+}
+
+func unavailable(export config.NFS, err error) error {
+	return problem.Unavailable.Errorf("mounting %s: %w", address(export), err)
+}

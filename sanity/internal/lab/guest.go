@@ -129,7 +129,8 @@ func (g *Guest) configure(ctx context.Context) error {
 			links = append(links, "route add default via "+nic.Gateway)
 		}
 	}
-	// Of the host's identity, nothing may show through.
+	// Of the host's identity, nothing may show through. With no udev, LVM has to
+	// make its own device nodes.
 	_, err := g.Shell(ctx, `
 		rm -f /etc/hostname /etc/hosts /etc/resolv.conf /etc/machine-id
 		printf '%s\n' "$1" >/etc/hostname
@@ -138,7 +139,8 @@ func (g *Guest) configure(ctx context.Context) error {
 		printf '%s\n' "$3" | ip -batch -
 		printf '%s\n' "$4" >/etc/machine-id
 		echo 1 >/proc/sys/net/ipv4/conf/all/promote_secondaries
-		: >/etc/resolv.conf`,
+		: >/etc/resolv.conf
+		[ ! -d /etc/lvm ] || echo 'activation { udev_sync = 0 udev_rules = 0 }' >/etc/lvm/lvmlocal.conf`,
 		g.Name(), strings.Join(hosts, "\n"), strings.Join(links, "\n"), g.machineID())
 	if err != nil {
 		return err

@@ -39,8 +39,8 @@ type Options struct {
 }
 
 // Main is a TestMain that runs the tests inside a guest, and exits with their
-// status. Flags, the working directory, CI and CLEANSLATE_* carry over. There,
-// t.TempDir is on an ext4 disk of 64 GiB, which follows those of the Options.
+// status. Flags, the working directory, PATH, CI and CLEANSLATE_* carry over.
+// There, t.TempDir is on an ext4 disk of 64 GiB, after those of the Options.
 func Main(m *testing.M, o Options) {
 	flag.Parse()
 	if InGuest() || testFlag("list") != "" {
@@ -93,7 +93,8 @@ func rerun(ctx context.Context, o Options) error {
 	}
 	defer os.RemoveAll(dir)
 	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		return !strings.HasPrefix(pair, "CI=") && !strings.HasPrefix(pair, "CLEANSLATE_")
+		name, _, _ := strings.Cut(pair, "=")
+		return name != "PATH" && name != "CI" && !strings.HasPrefix(name, "CLEANSLATE_")
 	})
 	if o.Prepare != nil {
 		prepared, err := o.Prepare(ctx, dir)

@@ -50,7 +50,7 @@ func TestDMCryptHidesWhatIsWritten(t *testing.T) {
 	got := sh(t, `cd "$1"
 		head -c 32 /dev/urandom >key; truncate -s 32M image
 		loop=$(losetup --find --show --direct-io=on image)
-		cryptsetup luksFormat -q --type luks2 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --luks2-keyslots-size 1M --key-file key "$loop"
+		cryptsetup luksFormat -q --type luks2 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --luks2-keyslots-size 2M --key-file key "$loop" >/dev/null
 		cryptsetup open --key-file key "$loop" secret
 		echo "$2" >/dev/mapper/secret
 		dd if=/dev/mapper/secret iflag=direct bs=4096 count=1 status=none | head -n 1

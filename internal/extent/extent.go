@@ -39,7 +39,7 @@ func Allocated(fd int, from int64) iter.Seq2[Range, error] {
 		var m fiemap
 		for first := true; ; first = false {
 			err := m.read(fd, from)
-			if first && (errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENOTTY)) {
+			if first && unsupported(err) {
 				Data(fd, from)(yield)
 				return
 			}
@@ -73,6 +73,16 @@ func Allocated(fd int, from int64) iter.Seq2[Range, error] {
 	}
 }
 
+// Mapped reports whether the file has an extent map.
+func Mapped(fd int) bool {
+	var m fiemap
+	return !unsupported(m.read(fd, 0))
+}
+
+func unsupported(err error) bool {
+	return errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENOTTY)
+}
+
 // Data yields, in order, the ranges at or after from that may read as other
 // than zeros: what a sparse copy must carry. It moves the file's offset.
 func Data(fd int, from int64) iter.Seq2[Range, error] {
@@ -81,6 +91,13 @@ func Data(fd int, from int64) iter.Seq2[Range, error] {
 		if err := unix.Fstat(fd, &st); err != nil {
 			yield(Range{}, fmt.Errorf("read the file's size: %w", err))
 			return
+		}
+		// A filesystem that cannot seek, NFS before 4.2 for one, calls the
+		// whole file data, whatever its block count says.
+		blind := false
+		if st.Blocks*512 < st.Size {
+			hole, err := unix.Seek(fd, 0, unix.SEEK_HOLE)
+			blind = err != nil || hole >= st.Size
 		}
 		for from < st.Size {
 			r := Range{Offset: from, Length: st.Size - from, Unknown: true}
@@ -94,9 +111,7 @@ func Data(fd int, from int64) iter.Seq2[Range, error] {
 			}
 			switch {
 			case err == nil && end > start:
-				// A filesystem that cannot seek, NFS before 4.2 for one,
-				// calls the whole file data, whatever its block count says.
-				r = Range{Offset: start, Length: end - start, Unknown: end >= st.Size && end-start > st.Blocks*512}
+				r = Range{Offset: start, Length: end - start, Unknown: blind}
 			case err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EOPNOTSUPP):
 				yield(Range{}, fmt.Errorf("seek data: %w", err))
 				return

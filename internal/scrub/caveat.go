@@ -10,6 +10,7 @@ const (
 	CopyOnWrite       Caveat = "copy-on-write"
 	Overlay           Caveat = "overlay"
 	SharedExtents     Caveat = "shared-extents"
+	HiddenExtents     Caveat = "hidden-extents"
 	DataJournal       Caveat = "data-journal"
 	InlineData        Caveat = "inline-data"
 	MemoryFilesystem  Caveat = "memory-filesystem"
@@ -29,6 +30,8 @@ func (c Caveat) Explain() string {
 		return "The data was on an overlay filesystem, whose layers may keep old copies."
 	case SharedExtents:
 		return "Some blocks were shared with another file or a snapshot, which may keep their old content."
+	case HiddenExtents:
+		return "A sparse file had more blocks than the filesystem would locate. They read as zeros, and were not overwritten."
 	case DataJournal:
 		return "The filesystem journals file data, so its journal may keep old copies."
 	case InlineData:

@@ -29,6 +29,23 @@ type Checkpoint struct {
 	// Total is an estimate of all bytes, or 0 if unknown.
 	Total   int64    `json:"total,omitempty"`
 	Caveats []Caveat `json:"caveats,omitempty"`
+	// Cursor is the place in the file or device that is scrubbed in steps.
+	Cursor Cursor `json:"cursor,omitzero"`
+	// Counted lists the files of a tree that are in the totals but may not be
+	// unlinked yet, as pairs of unsigned varints: inode, bytes.
+	Counted []byte `json:"counted,omitempty"`
+}
+
+// Cursor says that all storage before Offset is overwritten and read back.
+type Cursor struct {
+	Inode  uint64 `json:"inode,omitempty,string"`
+	Offset int64  `json:"offset,omitempty"`
+	// Bytes is this file's share of the checkpoint's Bytes.
+	Bytes int64 `json:"bytes,omitempty"`
+	// Stream selects the pattern that was written. It is no secret.
+	Stream uint64 `json:"stream,omitempty,string"`
+	// Done means that the file is in the checkpoint's Files.
+	Done bool `json:"done,omitempty"`
 }
 
 // Progress is a scrub's state for display. It may be ahead of the checkpoint.
@@ -54,4 +71,6 @@ type Options struct {
 	// MakeRoom gives up some reserve when the filesystem is full, and returns
 	// false when none is left.
 	MakeRoom func() bool
+
+	disk disk // tests put faults here
 }

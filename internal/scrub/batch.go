@@ -1,0 +1,385 @@
+package scrub
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/extent"
+)
+
+const (
+	largestBatch = 2048      // entries; it bounds descriptors and the checkpoint's size
+	batchBytes   = 128 << 20 // between checkpoints
+)
+
+// entry is a name in a batch, of anything but a directory.
+type entry struct {
+	*node
+	dir  *folder
+	name string
+	err  error // why it stays
+
+	file     *target
+	written  []extent.Range
+	unsynced bool         // it relies on the batch's shared flush
+	stepwise bool         // it turned out not to suit a batch
+	seen     unix.Statx_t // as it was before its read-back
+}
+
+func (e *entry) close() {
+	if e.file != nil {
+		unix.Close(e.file.fd)
+		e.file = nil
+	}
+	e.node.close()
+}
+
+func (t *tree) enqueue(ctx context.Context, d *folder, name string) error {
+	d.holds++
+	t.batch = append(t.batch, &entry{dir: d, name: name})
+	if len(t.batch)+t.folders-d.depth < t.descriptors {
+		return nil
+	}
+	return t.drain(ctx)
+}
+
+// drain deals with the batch.
+func (t *tree) drain(ctx context.Context) error {
+	err := t.dispose(ctx)
+	return errors.Join(err, t.release(err != nil))
+}
+
+// release ends the batch, and removes the directories that it emptied unless failed.
+func (t *tree) release(failed bool) (err error) {
+	for _, e := range t.batch {
+		e.close()
+		if !failed && err == nil {
+			err = t.leave(e.dir, e.name, e.err)
+		}
+		err = errors.Join(err, t.drop(e.dir, failed || err != nil))
+	}
+	t.batch = nil
+	return err
+}
+
+// all calls fn, in parallel, for the entries that nothing has held back.
+func (t *tree) all(ctx context.Context, entries []*entry, fn func(context.Context, *entry) error) error {
+	return t.each(ctx, len(entries), fileWidth, func(ctx context.Context, i int) error {
+		if entries[i].err != nil || entries[i].stepwise {
+			return nil
+		}
+		return fn(ctx, entries[i])
+	})
+}
+
+func (t *tree) dispose(ctx context.Context) error {
+	if err := t.turn(ctx, 0); err != nil {
+		return err
+	}
+	if err := t.all(ctx, t.batch, func(_ context.Context, e *entry) error {
+		e.err = t.look(e)
+		return nil
+	}); err != nil {
+		return err
+	}
+	var plain, files []*entry
+	met := make(map[uint64]bool, len(t.batch))
+	for _, e := range t.batch {
+		switch {
+		case e.err != nil:
+		case t.recounting != nil:
+			if bytes, ok := t.recounting[t.id(e.node)]; ok {
+				delete(t.recounting, t.id(e.node))
+				t.cp.Files, t.cp.Bytes = t.cp.Files-1, t.cp.Bytes-bytes
+			}
+		case kind(&e.st) != unix.S_IFREG:
+			plain = append(plain, e)
+		case e.st.Nlink > 1:
+			e.err = t.unlinkSpare(e)
+		case !t.overwriting:
+			plain = append(plain, e)
+		case met[t.id(e.node)]:
+			e.err = errChanging // listed twice
+		default:
+			met[t.id(e.node)] = true
+			files = append(files, e)
+		}
+	}
+	for _, e := range plain {
+		e.seen = e.st
+	}
+	if err := t.unlinkAll(ctx, plain); err != nil {
+		return err
+	}
+	return t.scrubFiles(ctx, files)
+}
+
+// look finds out what an entry is.
+func (t *tree) look(e *entry) (err error) {
+	if t.fs.network && t.recounting == nil {
+		if err := claimSillyName(e); err != nil {
+			return err
+		}
+	}
+	if e.node, err = e.dir.child(e.name, e.dir.force); err != nil {
+		return err
+	}
+	switch {
+	case e.mountedIn(e.dir.node):
+		return errMounted
+	case kind(&e.st) == unix.S_IFDIR:
+		return errChanging
+	case t.fs.network:
+		return e.examine(unix.AT_STATX_FORCE_SYNC)
+	}
+	return nil
+}
+
+// weight is the most that a file's scrub reads or writes.
+func (t *tree) weight(e *entry) int64 {
+	if t.fs.mapped {
+		return int64(e.st.Blocks) * 512
+	}
+	return max(int64(e.st.Blocks)*512, int64(e.st.Size))
+}
+
+// scrubFiles takes small files in groups, and then the others one by one.
+func (t *tree) scrubFiles(ctx context.Context, files []*entry) error {
+	for rest := files; len(rest) > 0; {
+		allowed, err := t.allowance(ctx, batchBytes)
+		if err != nil {
+			return err
+		}
+		var group []*entry
+		for free := allowed; len(rest) > 0; rest = rest[1:] {
+			e, weight := rest[0], t.weight(rest[0])
+			if weight > min(firstStep, allowed) || t.id(e.node) == t.cp.Cursor.Inode {
+				e.stepwise = true
+				continue
+			}
+			if free -= weight; free < 0 {
+				break
+			}
+			group = append(group, e)
+		}
+		if err := t.scrubGroup(ctx, group); err != nil {
+			return err
+		}
+	}
+	for _, e := range files {
+		if e.stepwise {
+			if err := t.scrubLarge(ctx, e); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// scrubGroup gives small files one flush and one checkpoint between them.
+func (t *tree) scrubGroup(ctx context.Context, group []*entry) error {
+	budgeted, stream := t.takesRoom(), keyed(newStream())
+	if err := t.all(ctx, group, func(ctx context.Context, e *entry) error {
+		return t.overwriteSmall(ctx, e, stream, budgeted)
+	}); err != nil {
+		return err
+	}
+	for _, e := range group {
+		if e.unsynced {
+			if err := e.file.flush(); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	if err := t.all(ctx, group, func(ctx context.Context, e *entry) error {
+		if e.file == nil {
+			return nil
+		}
+		return e.file.readBack(ctx, e.written)
+	}); err != nil {
+		return err
+	}
+
+	var verified []*entry
+	for _, e := range group {
+		if e.err == nil && !e.stepwise {
+			verified = append(verified, e)
+			t.cp.Files, t.cp.Bytes = t.cp.Files+1, t.cp.Bytes+length(e.written)
+			t.cp.Counted = binary.AppendUvarint(binary.AppendUvarint(t.cp.Counted, t.id(e.node)), uint64(length(e.written)))
+		}
+	}
+	if len(verified) == 0 {
+		return nil
+	}
+	if err := t.save(); err != nil {
+		return err
+	}
+	if err := t.unlinkAll(ctx, verified); err != nil {
+		return err
+	}
+	for _, e := range verified {
+		if e.err != nil {
+			t.cp.Files, t.cp.Bytes = t.cp.Files-1, t.cp.Bytes-length(e.written)
+		}
+		e.written = nil
+	}
+	t.cp.Counted = nil
+	return nil
+}
+
+func decodeCounted(counted []byte) map[uint64]int64 {
+	sizes := map[uint64]int64{}
+	for {
+		inode, n := binary.Uvarint(counted)
+		if n <= 0 {
+			return sizes
+		}
+		bytes, m := binary.Uvarint(counted[n:])
+		if m <= 0 {
+			return sizes
+		}
+		sizes[inode], counted = int64(bytes), counted[n+m:]
+	}
+}
+
+// open makes e a target, if it is still a file with this one name.
+func (t *tree) open(e *entry, width int) error {
+	if e.file != nil {
+		e.file.width = width
+		return nil
+	}
+	var fd int
+	if err := e.force(func() (err error) {
+		fd, err = reopen(e.fd, unix.O_RDWR)
+		return err
+	}); err != nil {
+		return err
+	}
+	e.node.close()
+	e.file = &target{run: t.run, fd: fd, name: e.dir.path(e.name), width: width}
+	st, err := stat(fd, "", 0)
+	if err != nil {
+		return err
+	} else if st.Nlink != 1 {
+		return errChanging
+	}
+	e.file.goDirect(&st)
+	e.file.noteJournalling()
+	return nil
+}
+
+// overwriteSmall writes a whole file. Unless its group was budgeted for room,
+// one that turns out to need some is left to scrubLarge.
+func (t *tree) overwriteSmall(ctx context.Context, e *entry, stream pattern, budgeted bool) error {
+	if e.st.Size == 0 && e.st.Blocks == 0 {
+		if e.frozen() {
+			e.loosen()
+			e.err = e.examine(0)
+		}
+		e.seen = e.st
+		return nil
+	}
+	if e.err = t.open(e, 1); e.err != nil {
+		return nil
+	}
+	f := e.file
+	f.pattern = pattern{block: stream.block, file: t.id(e.node)}
+	chunks, err := f.plan(0, everything, everything)
+	if err != nil {
+		return err
+	}
+	// The shared flush carries no file's own metadata, cached pages or COMMIT.
+	shareFlush := t.fs.oneFlush
+	for _, c := range chunks {
+		shareFlush = shareFlush && !c.Unwritten && !c.Shared
+		e.stepwise = e.stepwise || (c.Shared && !budgeted)
+	}
+	if e.stepwise = e.stepwise || len(chunks) == mostChunks; e.stepwise {
+		return nil
+	}
+	if e.written, err = f.overwrite(ctx, chunks); isFull(err) {
+		e.err = err
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if e.unsynced = shareFlush && !f.cached.Load(); !e.unsynced {
+		if err := f.flush(); err != nil {
+			return err
+		}
+	}
+	if e.seen, e.err = stat(f.fd, "", unix.AT_STATX_FORCE_SYNC); e.err != nil {
+		return nil
+	}
+	// A write that came between the plan and that look shows in a new plan.
+	end := int64(0)
+	if len(chunks) > 0 {
+		end = chunks[len(chunks)-1].End()
+	}
+	if t.fs.network && int64(e.seen.Size) <= end && length(chunks) == end {
+		f.noteHidden(&e.seen, length(e.written))
+		return nil // no gap in which to find anything, so spare the round trips
+	}
+	l, err := f.layout(everything)
+	if err == nil && (l.known+l.unknown > length(chunks) || l.unwritten) {
+		// A lost write leaves the same trace, and must fail as one.
+		if err = f.readBack(ctx, e.written); err == nil {
+			e.err = errChanging
+		}
+	}
+	f.noteHidden(&e.seen, length(e.written))
+	return err
+}
+
+// unlinkAll unlinks the entries that are still as they were seen.
+func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
+	if err := t.all(ctx, entries, func(_ context.Context, e *entry) error {
+		e.err = t.unlinkUnchanged(e)
+		return nil
+	}); err != nil {
+		return err
+	}
+	var last *entry
+	for _, e := range entries {
+		if e.err == nil {
+			t.advanced, last = true, e
+		}
+	}
+	if last == nil || t.fs.network || !t.overwriting {
+		return nil
+	}
+	// The next checkpoint forgets these files, so a power cut must not bring
+	// them back. A journal commits in order; a server has committed already.
+	l, err := last.dir.list(last.dir.force)
+	if err == nil {
+		defer l.close()
+		err = again(func() error { return unix.Fsync(l.fd) })
+	}
+	if err != nil && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("flush %q: %w", last.dir.path(""), err)
+	}
+	return nil
+}
+
+func (t *tree) unlinkUnchanged(e *entry) error {
+	var now unix.Statx_t
+	if err := e.dir.force(func() (err error) {
+		now, err = stat(e.dir.fd, e.name, unix.AT_STATX_FORCE_SYNC)
+		return err
+	}); err != nil {
+		return err
+	}
+	if !unchanged(&e.seen, &now) {
+		return errChanging
+	}
+	if e.frozen() && e.fd >= 0 {
+		_, _ = e.thaw() // the unlink reports a failure
+	}
+	e.close()
+	return t.unlink(e.dir, e.node, e.name, 0)
+}

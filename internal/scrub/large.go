@@ -1,0 +1,70 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// scrubLarge takes one file of a tree in steps, under the checkpoint's cursor.
+func (t *tree) scrubLarge(ctx context.Context, e *entry) error {
+	defer e.close()
+	e.stepwise = false
+	if c := t.cp.Cursor; c != (Cursor{}) && c.Inode != t.id(e.node) {
+		// There is one cursor, and this pass may yet come to its file.
+		e.dir.keeps = true
+		return nil
+	}
+	if e.err = t.open(e, chunkWidth); e.err != nil {
+		t.dropCursor()
+		return nil
+	}
+	f := e.file
+	f.aim(t.id(e.node))
+	err := f.cover(ctx, everything)
+	if err == nil {
+		e.seen, err = f.confirm(ctx)
+	}
+	if errors.Is(err, errChanging) || isFull(err) {
+		e.err = err
+		t.dropCursor()
+		return nil
+	} else if err != nil {
+		return err
+	}
+	f.countFile()
+	if err := t.save(); err != nil {
+		return err
+	}
+	if err := t.unlinkAll(ctx, []*entry{e}); err != nil {
+		return err
+	}
+	if e.err != nil {
+		t.dropCursor()
+	}
+	t.cp.Cursor = Cursor{}
+	return nil
+}
+
+// confirm reads the whole file once more, and returns how it was before that.
+// Our own later steps hide from its times a stranger's write to an earlier one,
+// and files in a tree have no lock to rule that out.
+func (t *target) confirm(ctx context.Context) (unix.Statx_t, error) {
+	seen, err := stat(t.fd, "", unix.AT_STATX_FORCE_SYNC)
+	if err != nil {
+		return seen, err
+	}
+	for from := int64(0); ; {
+		chunks, err := t.plan(from, everything, largestStep)
+		if err != nil || len(chunks) == 0 {
+			return seen, err
+		}
+		if err := t.readBack(ctx, chunks); errors.Is(err, ErrReadBack) {
+			return seen, errChanging
+		} else if err != nil {
+			return seen, err
+		}
+		from = chunks[len(chunks)-1].End()
+	}
+}

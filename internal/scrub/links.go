@@ -1,0 +1,89 @@
+package scrub
+
+import (
+	"errors"
+	"hash/maphash"
+	"maps"
+	"math"
+
+	"golang.org/x/sys/unix"
+)
+
+const mostLinks = 400_000 // inodes remembered at once: some 20 MiB
+
+// links remembers one name for each file that has several. The others can go,
+// which frees nothing. A file that is then down to one link is ours to scrub;
+// one that is not has a link outside.
+//
+// When there are too many, a pass attends to a window of their hashes, and
+// further passes to the rest.
+type links struct {
+	kept      map[uint64]uint64 // inode to the hash of its name
+	seed      maphash.Seed
+	low, high uint64
+	most      int
+}
+
+func newLinks(most int) links {
+	return links{kept: map[uint64]uint64{}, seed: maphash.MakeSeed(), high: math.MaxUint64, most: most}
+}
+
+func (l *links) inWindow(inode uint64) bool {
+	h := maphash.Comparable(l.seed, inode)
+	return l.low <= h && h <= l.high
+}
+
+// spare reports whether this pass keeps another name of the inode.
+func (l *links) spare(inode, dir uint64, name string) bool {
+	if !l.inWindow(inode) {
+		return false
+	}
+	this := maphash.String(l.seed, name) ^ dir
+	if kept, ok := l.kept[inode]; ok {
+		return kept != this
+	}
+	l.kept[inode] = this
+	if len(l.kept) > l.most {
+		l.high = l.low + (l.high-l.low)/2
+		maps.DeleteFunc(l.kept, func(inode, _ uint64) bool { return !l.inWindow(inode) })
+	}
+	return false
+}
+
+// advance ends a pass, and reports whether inodes are still to be attended to.
+func (l *links) advance() bool {
+	clear(l.kept)
+	more := l.high != math.MaxUint64
+	l.low, l.high = l.high+1, math.MaxUint64
+	return more
+}
+
+// unlinkSpare removes a name of a file that keeps another one in the tree.
+func (t *tree) unlinkSpare(e *entry) (err error) {
+	defer e.close()
+	if !t.links.spare(t.id(e.node), t.id(e.dir.node), e.name) {
+		return errLinked
+	}
+	// Never the last link, which would free the blocks.
+	if err := e.examine(unix.AT_STATX_FORCE_SYNC); err != nil {
+		return err
+	} else if e.st.Nlink < 2 {
+		return errChanging
+	}
+	if e.frozen() {
+		// The file may be an outsider's too, so it gets its flags back.
+		flags, thawErr := e.thaw()
+		if thawErr != nil {
+			return thawErr
+		}
+		defer func() {
+			_, failed := e.freeze(flags)
+			err = errors.Join(err, failed)
+		}()
+	} else {
+		e.close()
+	}
+	err = t.unlink(e.dir, e.node, e.name, 0)
+	t.advanced = t.advanced || err == nil
+	return err
+}

@@ -1,0 +1,117 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pausedForRoom = "the pool is nearly full and overwriting takes room there: free some space, or delete snapshots"
+	roomPoll      = time.Second
+	// trial is how much of a nearly full pool a scrub may use up in finding
+	// out whether its overwrites take room at all.
+	trial = 4 << 20
+)
+
+// room watches free space where an overwrite may take new blocks. A server does
+// not say whether it does, and a full pool that overwrites in place needs the
+// scrub to go on, so what counts is whether free space falls.
+type room struct {
+	shared atomic.Bool // shared extents were seen
+	low    bool
+	floor  int64 // while low, the free space at which to pause
+}
+
+func (r *run) takesRoom() bool { return !r.fs.inPlace || r.room.shared.Load() }
+
+// allowance says how many of want bytes may be overwritten now. It waits while
+// none may.
+func (r *run) allowance(ctx context.Context, want int64) (int64, error) {
+	if !r.takesRoom() {
+		return want, nil
+	}
+	defer r.pause("")
+	for waits, before := 0, int64(0); ; waits++ {
+		var fs unix.Statfs_t
+		if err := again(func() error { return unix.Fstatfs(r.fd, &fs) }); err != nil {
+			return 0, fmt.Errorf("measure free space: %w", err)
+		}
+		free, size := int64(fs.Bavail)*int64(fs.Bsize), int64(fs.Blocks)*int64(fs.Bsize)
+		margin := min(max(size/20, 4*trial), 1<<30)
+		switch {
+		case size == 0:
+			return want, nil
+		case free >= margin+2*chunkSize:
+			r.room.low = false
+			return min(want, (free-margin)/2), nil
+		case !r.room.low, waits > 2 && free < before-trial, waits > 2 && free == 0:
+			// What goes during a pause is not taken by us, so try afresh.
+			r.room.low, r.room.floor = true, free-min(trial, free/2)
+		}
+		if free >= r.room.floor {
+			if free < chunkSize {
+				return min(want, 4*trial), nil // already full: the write will tell
+			}
+			return min(want, max(chunkSize, free/8)), nil
+		}
+		if waits <= 2 {
+			before = free
+		}
+		if waits == 0 && !r.fs.network {
+			r.commit()
+			continue
+		}
+		r.pause(pausedForRoom)
+		if err := sleep(ctx, roomPoll); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// commit makes a copy-on-write filesystem give back the blocks that it replaced.
+func (r *run) commit() {
+	if fd, err := reopen(r.fd, unix.O_RDONLY); err == nil {
+		_ = unix.Syncfs(fd) // at worst the pause lasts until it commits by itself
+		unix.Close(fd)
+	}
+}
+
+func (r *run) pause(why string) { r.show(func(p *Progress) { p.Paused = why }) }
+
+func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// withReserve repeats fn while the filesystem is full and there is reserve to give up.
+func (r *run) withReserve(fn func() error) error {
+	err := fn()
+	if !isFull(err) || r.MakeRoom == nil {
+		return err
+	}
+	r.roomMaker.Lock()
+	defer r.roomMaker.Unlock()
+	// Another goroutine may have made room meanwhile.
+	for err = fn(); isFull(err) && r.MakeRoom(); {
+		err = fn()
+	}
+	return err
+}
+
+// whenThereIsRoom is withReserve for overwrites, which wait where they take room.
+func (r *run) whenThereIsRoom(ctx context.Context, fn func() error) error {
+	err := r.withReserve(fn)
+	if !isFull(err) || !r.takesRoom() {
+		return err
+	}
+	defer r.pause("")
+	for ; isFull(err); err = fn() {
+		r.pause(pausedForRoom)
+		if err := sleep(ctx, roomPoll); err != nil {
+			return err
+		}
+	}
+	return err
+}

@@ -1,0 +1,129 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// deepestSurvey bounds the memory of a walk that may not move anything.
+const deepestSurvey = 16384
+
+// Survey counts the files in dir and the bytes that they occupy, and changes
+// nothing. It leaves out mounts, a server's snapshots, and directories that only
+// a change of mode would open.
+func Survey(ctx context.Context, dir *os.File, o Options) (found Progress, err error) {
+	_, err = start(dir, o, func(r *run) error {
+		root, err := top(dir, r.fs.network)
+		if err != nil {
+			return err
+		}
+		if found, err = r.survey(ctx, root); err != nil {
+			return fmt.Errorf("survey %q: %w", dir.Name(), err)
+		}
+		return nil
+	})
+	return found, err
+}
+
+// tally gives each name its share of a file, so hard links take no memory.
+type tally struct{ files, bytes float64 }
+
+func (r *run) survey(ctx context.Context, root *node) (Progress, error) {
+	var sum tally
+	err := r.count(ctx, root, 0, &sum)
+	bytes := int64(math.Round(sum.bytes))
+	return Progress{Files: int64(math.Round(sum.files)), Bytes: bytes, Total: bytes}, err
+}
+
+func (r *run) count(ctx context.Context, d *node, depth int, sum *tally) error {
+	if depth > deepestSurvey {
+		return fmt.Errorf("directories nest more than %d deep, which only a scrub can follow", deepestSurvey)
+	}
+	if err := r.turn(ctx, 0); err != nil {
+		return err
+	}
+	l, err := d.list(d.try)
+	if err != nil {
+		return unlessOutOfReach(err)
+	}
+	defer l.close()
+	for ctx.Err() == nil {
+		name, _, err := l.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return unlessOutOfReach(err)
+		}
+		var st unix.Statx_t
+		err = d.try(func() (err error) {
+			st, err = stat(d.fd, name, unix.AT_STATX_DONT_SYNC)
+			return err
+		})
+		switch {
+		case err != nil:
+			err = unlessOutOfReach(err)
+		case st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
+		case kind(&st) == unix.S_IFREG:
+			links := float64(max(st.Nlink, 1))
+			sum.files += 1 / links
+			sum.bytes += float64(st.Blocks) * 512 / links
+		case kind(&st) == unix.S_IFDIR && (!snapshotName(name) || r.fs.inPlace):
+			err = r.countBelow(ctx, d, l, name, depth, sum)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// countBelow descends from d. Deep down it closes d and its listing meanwhile,
+// and finds them again through "..".
+func (r *run) countBelow(ctx context.Context, d *node, l *listing, name string, depth int, sum *tally) error {
+	sub, err := d.child(name, d.try)
+	if err != nil {
+		return unlessOutOfReach(err)
+	}
+	defer sub.close()
+	if sub.mountedIn(d) || kind(&sub.st) != unix.S_IFDIR {
+		return nil
+	}
+	if depth < deepest {
+		return r.count(ctx, sub, depth+1, sum)
+	}
+	if err := sub.try(func() error { _, err := stat(sub.fd, "..", 0); return err }); err != nil {
+		return unlessOutOfReach(err)
+	}
+	l.close()
+	d.close()
+	if err := r.count(ctx, sub, depth+1, sum); err != nil {
+		return err
+	}
+	back, err := sub.child("..", sub.try)
+	if err != nil {
+		return err
+	}
+	if d.fd = back.fd; back.st.Ino != d.st.Ino || back.st.Mnt_id != d.st.Mnt_id {
+		return errors.New("a directory was moved during the count")
+	}
+	resumed, err := d.list(d.try)
+	if err != nil {
+		return err
+	}
+	l.fd = resumed.fd
+	_, err = unix.Seek(l.fd, l.position, io.SeekStart)
+	return err
+}
+
+func unlessOutOfReach(err error) error {
+	if denied(err) || errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}

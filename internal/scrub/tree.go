@@ -1,0 +1,259 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// deepest is how far a walk descends. Directories below that are moved to the
+// top, so that no depth costs more descriptors or memory.
+const deepest = 24
+
+// Tree empties dir: each file is overwritten, flushed, read back and counted in
+// a checkpoint before it is unlinked. Only server snapshots stay, with their
+// caveat. dir may be an O_PATH descriptor; the caller removes it.
+func Tree(ctx context.Context, dir *os.File, o Options) (Checkpoint, error) {
+	return empty(ctx, dir, o, true)
+}
+
+// Remove empties dir with the guards of Tree, but overwrites and counts nothing.
+func Remove(ctx context.Context, dir *os.File, o Options) (Checkpoint, error) {
+	return empty(ctx, dir, o, false)
+}
+
+// tree walks a directory in passes, until one finds nothing more to do.
+type tree struct {
+	*run
+	top         *folder
+	overwriting bool
+	descriptors int // how many a batch may hold
+
+	batch   []*entry
+	folders int // open ones
+	links   links
+	// recounting is set during the pass that only looks for the files that a
+	// checkpoint counted: their sizes by inode.
+	recounting map[uint64]int64
+
+	left     leftovers // of this pass
+	advanced bool      // this pass changed something
+}
+
+// folder is an open directory. It is removed when the last hold on it goes.
+type folder struct {
+	*node
+	parent *folder
+	name   string
+	depth  int
+	holds  int
+	keeps  bool // something in it is known to stay for now
+	shelf  bool // it is named like a server's directory of snapshots
+}
+
+func (d *folder) path(name string) string {
+	for ; d != nil; d = d.parent {
+		name = d.name + "/" + name
+	}
+	return name
+}
+
+func empty(ctx context.Context, dir *os.File, o Options, overwriting bool) (Checkpoint, error) {
+	return start(dir, o, func(r *run) error {
+		root, err := top(dir, r.fs.network)
+		if err != nil {
+			return err
+		}
+		var limit unix.Rlimit
+		if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+			return err
+		}
+		t := &tree{
+			run: r, top: &folder{node: root, name: dir.Name()}, overwriting: overwriting,
+			descriptors: int(min(max(limit.Cur/16, 8), largestBatch)), links: newLinks(mostLinks),
+		}
+		if root.frozen() {
+			root.loosen()
+		}
+		if overwriting {
+			r.note(r.fs.caveats...)
+			if err := t.prepare(ctx); err != nil {
+				return err
+			}
+		}
+		if err := t.passes(ctx); err != nil {
+			return err
+		}
+		r.cp.Total = r.cp.Bytes
+		r.showTotals()
+		return nil
+	})
+}
+
+// prepare estimates the work, and takes the files that were counted but not
+// unlinked out of the totals: they are scrubbed again like any other.
+func (t *tree) prepare(ctx context.Context) error {
+	if t.cp.Total == 0 {
+		// A fault that spoils the estimate is the scrub's to report.
+		if found, err := t.survey(ctx, t.top.node); err == nil {
+			t.cp.Total = t.cp.Bytes + found.Bytes
+		}
+	}
+	if len(t.cp.Counted) > 0 {
+		before := t.cp
+		t.recounting = decodeCounted(t.cp.Counted)
+		if err := t.pass(ctx); err != nil {
+			t.cp = before
+			return err
+		}
+		t.recounting, t.cp.Counted = nil, nil
+	}
+	t.showTotals()
+	return nil
+}
+
+func (t *tree) passes(ctx context.Context) error {
+	for idle, advanced := 0, false; ; {
+		if err := t.pass(ctx); err != nil {
+			return err
+		}
+		// The pass did not meet the cursor's file, so that is unlinked.
+		advanced = advanced || t.advanced || t.cp.Cursor != Cursor{}
+		t.cp.Cursor = Cursor{}
+		switch {
+		case t.links.advance():
+		case advanced:
+			idle, advanced = 0, false
+		case t.left.transient && idle < mostRounds:
+			if err := sleep(ctx, 50*time.Millisecond<<idle); err != nil {
+				return err
+			}
+			idle++
+		default:
+			return t.left.err()
+		}
+	}
+}
+
+func (t *tree) pass(ctx context.Context) error {
+	t.left, t.advanced = leftovers{}, false
+	err := t.walk(ctx, t.top)
+	if err == nil {
+		return t.drain(ctx)
+	}
+	return errors.Join(err, t.release(true))
+}
+
+func (t *tree) walk(ctx context.Context, d *folder) error {
+	if err := t.turn(ctx, 0); err != nil {
+		return err
+	}
+	l, err := d.list(d.force)
+	if err != nil {
+		return t.leave(d, "", err)
+	}
+	defer l.close()
+	for {
+		name, maybeDir, err := l.next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return t.leave(d, "", err)
+		case maybeDir:
+			err = t.descend(ctx, d, name)
+		default:
+			err = t.enqueue(ctx, d, name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (t *tree) descend(ctx context.Context, d *folder, name string) error {
+	n, err := d.child(name, d.force)
+	if err != nil {
+		return t.leave(d, name, err)
+	}
+	if kind(&n.st) != unix.S_IFDIR {
+		n.close()
+		return t.enqueue(ctx, d, name)
+	}
+	switch {
+	case (snapshotName(name) || d.shelf) && isSnapshot(d.node, n, name):
+		n.close()
+		t.note(ServerSnapshots)
+		d.keeps = true
+		return nil
+	case n.mountedIn(d.node):
+		n.close()
+		return t.leave(d, name, errMounted)
+	case d.depth == deepest:
+		defer n.close()
+		d.keeps = true
+		if t.recounting != nil {
+			return nil
+		}
+		err := t.withReserve(func() error { return move(d.node, n, name, t.top.node, workingName()) })
+		t.advanced = t.advanced || err == nil
+		return t.leave(d, name, err)
+	}
+	if n.frozen() {
+		n.loosen()
+	}
+	sub := &folder{node: n, parent: d, name: name, depth: d.depth + 1, holds: 1, shelf: snapshotName(name)}
+	d.holds++
+	t.folders++
+	err = t.walk(ctx, sub)
+	return errors.Join(err, t.drop(sub, err != nil))
+}
+
+// drop gives up a hold on d, and with the last one removes d unless failed.
+func (t *tree) drop(d *folder, failed bool) error {
+	if d.holds--; d.holds > 0 || d.parent == nil {
+		return nil
+	}
+	d.close()
+	t.folders--
+	var err error
+	if !failed && t.recounting == nil {
+		// Tried even if it keeps something: snapshots may not count as content.
+		err = t.unlink(d.parent, d.node, d.name, unix.AT_REMOVEDIR)
+		t.advanced = t.advanced || err == nil
+		if d.keeps && err != nil {
+			d.parent.keeps, err = true, nil
+		}
+		err = t.leave(d.parent, d.name, err)
+	}
+	return errors.Join(err, t.drop(d.parent, failed || err != nil))
+}
+
+// unlink removes a name of n, which must be closed: NFS would keep it otherwise.
+func (t *tree) unlink(d *folder, n *node, name string, flags int) error {
+	return t.withReserve(func() error {
+		return d.change(n, func() error { return unix.Unlinkat(d.fd, name, flags) })
+	})
+}
+
+// leave notes that err keeps an entry for now. It returns an error that ends the scrub.
+func (t *tree) leave(d *folder, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	d.keeps = true
+	return t.left.add(d.path(name), err)
+}
+
+// id tells a file from the others in the tree. Device numbers change with a
+// remount, so they only come in where one mount has several, as on btrfs.
+func (t *tree) id(n *node) uint64 {
+	if n.st.Dev_major == t.top.st.Dev_major && n.st.Dev_minor == t.top.st.Dev_minor {
+		return n.st.Ino
+	}
+	return n.st.Ino ^ unix.Mkdev(n.st.Dev_major, n.st.Dev_minor)<<40
+}

@@ -27,6 +27,7 @@ func (s *NFSServer) onLoop(ctx context.Context, f filesystem, script string, arg
 }
 
 func (s *NFSServer) format(ctx context.Context, f filesystem) error {
+	script := `"$@" "$loop"`
 	var quickly []string // the disk is blank
 	switch f.fstype {
 	case "ext4":
@@ -34,7 +35,13 @@ func (s *NFSServer) format(ctx context.Context, f filesystem) error {
 	case "xfs":
 		quickly = []string{"-K"}
 	case "btrfs":
-		quickly = []string{"-K", "-f"} // it takes any mounted stretch of the disk for its own
+		quickly = []string{"-K"}
+		// It compares backing files but not offsets, and so takes a mounted
+		// neighbour for its own device. A second loop has another backing file.
+		script = `
+			upper=$(losetup --find --show "$loop")
+			trap 'losetup --detach "$upper" "$loop"' EXIT
+			"$@" "$upper"`
 	default:
 		return fmt.Errorf("filesystem %q: choose ext4, xfs or btrfs", f.fstype)
 	}
@@ -48,7 +55,7 @@ func (s *NFSServer) format(ctx context.Context, f filesystem) error {
 	if end := f.offset + f.size; end > disk.Size() {
 		return fmt.Errorf("the NFS server's disk has %d bytes and needs %d: give it a larger one", disk.Size(), end)
 	}
-	return s.onLoop(ctx, f, `"$@" "$loop"`, append([]string{"mkfs." + f.fstype, "-q"}, quickly...)...)
+	return s.onLoop(ctx, f, script, append([]string{"mkfs." + f.fstype, "-q"}, quickly...)...)
 }
 
 func (s *NFSServer) mount(ctx context.Context, f filesystem, dir string) error {

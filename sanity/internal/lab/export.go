@@ -69,6 +69,8 @@ func (s *NFSServer) Export(ctx context.Context, o ExportOptions) (*Export, error
 
 // publish makes the kernel's exports those of s. NFSv4 paths start at nfsRoot
 // and NFSv3 paths at /, where a link leads mountd to the same place.
+//
+//nolint:misspell // the program is named so
 func (s *NFSServer) publish(ctx context.Context) error {
 	table := nfsRoot + " *(ro,sync,no_subtree_check,fsid=0)\n"
 	var dirs []string
@@ -86,6 +88,8 @@ func (s *NFSServer) publish(ctx context.Context) error {
 // Swap exchanges the filesystems behind two exports of one server, as when the
 // wrong disk is mounted. Paths, options and fsids stay, so existing mounts lead
 // to the other filesystem. Swap with a new export for an empty directory.
+//
+//nolint:misspell // the program is named so
 func (e *Export) Swap(ctx context.Context, other *Export) error {
 	s := e.server
 	s.mu.Lock()

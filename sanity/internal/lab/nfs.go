@@ -29,6 +29,7 @@ const (
 	nfsDiskSize = 256 << 30 // sparse
 )
 
+//nolint:misspell // the program is named so
 func checkNFS() error {
 	return Check("rpcbind", "rpc.statd", "rpc.mountd", "rpc.nfsd", "nfsdcld", "exportfs", "mount.nfs", "losetup", "mkfs.ext4")
 }

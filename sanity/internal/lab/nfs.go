@@ -187,6 +187,8 @@ func (s *NFSServer) Restart(ctx context.Context) error {
 
 // Hang leaves the server connected, but no call on a file completes: each waits
 // for a stopped mountd. For a server that is silent altogether, Cut its guest.
+//
+//nolint:misspell // the program is named so
 func (s *NFSServer) Hang(ctx context.Context) error {
 	_, err := shell(ctx, s.guest, `kill -STOP "$(cat /run/mountd.pid)"; exportfs -f`)
 	return err

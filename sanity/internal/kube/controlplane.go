@@ -98,7 +98,7 @@ func (r *rig) startControllerManager() error {
 }
 
 func (r *rig) startSnapshotController(ctx context.Context) error {
-	crds, err := filepath.Glob(filepath.Join(r.images.SnapshotCRDs, "snapshot.storage.k8s.io_*.yaml"))
+	crds, err := filepath.Glob(filepath.Join(r.images.SnapshotCRDs, "*snapshot.storage.k8s.io_*.yaml"))
 	if err != nil || len(crds) == 0 {
 		return errors.Join(fmt.Errorf("no CRDs in %s", r.images.SnapshotCRDs), err)
 	}

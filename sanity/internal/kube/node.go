@@ -53,7 +53,6 @@ evictionHard: {memory.available: 50Mi}
 failSwapOn: false
 healthzPort: 0
 imageGCHighThresholdPercent: 100
-localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 resolvConf: ""
 runtimeRequestTimeout: 10m

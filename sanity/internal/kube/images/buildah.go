@@ -35,7 +35,10 @@ func (b Builder) build(ctx context.Context, name string, args ...string) error {
 	if err != nil {
 		return err
 	}
-	_, err = b.buildah(ctx, "push", "--quiet", "--disable-compression", name, "oci:"+string(b.layout())+":"+name)
+	if err := os.MkdirAll(string(b.layout()), 0o755); err != nil {
+		return err
+	}
+	_, err = b.buildah(ctx, "push", "--quiet", "--disable-compression", name, "dir:"+b.layout().dir(name))
 	return err
 }
 

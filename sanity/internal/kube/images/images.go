@@ -30,7 +30,7 @@ const (
 
 // Tools are the programs that this package runs.
 func Tools() []string {
-	return []string{"apt-config", "buildah", "busybox", "containerd", "ctr", "debootstrap", "go", "mkfs.ext4"}
+	return []string{"apt-config", "buildah", "busybox", "containerd", "ctr", "debootstrap", "go", "mkfs.ext4", "unshare"}
 }
 
 // A Builder builds from one checkout into one cache.

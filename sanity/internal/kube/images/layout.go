@@ -2,6 +2,7 @@ package images
 
 import (
 	"archive/tar"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,10 +11,13 @@ import (
 	"strings"
 )
 
-// layout is a directory in the OCI image layout.
+// layout holds images in buildah's "dir" format, the one that it leaves
+// uncompressed: inflating a layer is slow in an emulated node.
 type layout string
 
-func (b Builder) layout() layout { return layout(filepath.Join(b.Cache, "oci")) }
+func (b Builder) layout() layout { return layout(filepath.Join(b.Cache, "images")) }
+
+func (l layout) dir(name string) string { return filepath.Join(string(l), key(name)) }
 
 type descriptor struct {
 	MediaType   string            `json:"mediaType"`
@@ -28,35 +32,20 @@ type index struct {
 }
 
 type image struct {
-	manifest descriptor
-	Config   descriptor   `json:"config"`
-	Layers   []descriptor `json:"layers"`
+	manifest  []byte
+	MediaType string       `json:"mediaType"`
+	Config    descriptor   `json:"config"`
+	Layers    []descriptor `json:"layers"`
 }
 
 func blobPath(digest string) string { return "blobs/" + strings.Replace(digest, ":", "/", 1) }
 
-func readJSON[T any](l layout, path string) (value T, err error) {
-	data, err := os.ReadFile(filepath.Join(string(l), path))
-	if err != nil {
-		return value, err
+func (l layout) image(name string) (found image, err error) {
+	if found.manifest, err = os.ReadFile(filepath.Join(l.dir(name), "manifest.json")); err != nil {
+		return found, fmt.Errorf("image %s: %w: remove %s to build all again", name, err, filepath.Dir(string(l)))
 	}
-	err = json.Unmarshal(data, &value)
-	return value, err
-}
-
-func (l layout) image(name string) (image, error) {
-	all, err := readJSON[index](l, "index.json")
-	if err != nil {
-		return image{}, err
-	}
-	for _, manifest := range all.Manifests {
-		if manifest.Annotations["org.opencontainers.image.ref.name"] == name {
-			found, err := readJSON[image](l, blobPath(manifest.Digest))
-			found.manifest = manifest
-			return found, err
-		}
-	}
-	return image{}, fmt.Errorf("no image %s in %s: remove %s to build all again", name, l, filepath.Dir(string(l)))
+	err = json.Unmarshal(found.manifest, &found)
+	return found, err
 }
 
 // layers returns the digests of the images' layers.
@@ -74,7 +63,7 @@ func (l layout) layers(names ...string) (map[string]bool, error) {
 	return digests, nil
 }
 
-// export writes an archive for ctr. containerd does not miss a layer that it
+// export writes an OCI archive for ctr. containerd does not miss a layer that it
 // has unpacked before, so those can be left out.
 func (l layout) export(path string, names []string, leaveOut map[string]bool) error {
 	file, err := os.Create(path)
@@ -99,14 +88,20 @@ func (l layout) export(path string, names []string, leaveOut map[string]bool) er
 		if err != nil {
 			return err
 		}
-		image.manifest.Annotations = map[string]string{"io.containerd.image.name": name}
-		contents.Manifests = append(contents.Manifests, image.manifest)
-		for _, blob := range append(image.Layers, image.Config, image.manifest) {
+		manifest := descriptor{
+			MediaType: image.MediaType, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(image.manifest)),
+			Size: int64(len(image.manifest)), Annotations: map[string]string{"io.containerd.image.name": name},
+		}
+		contents.Manifests = append(contents.Manifests, manifest)
+		if err := add(blobPath(manifest.Digest), image.manifest); err != nil {
+			return err
+		}
+		for _, blob := range append(image.Layers, image.Config) {
 			if done[blob.Digest] {
 				continue
 			}
 			done[blob.Digest] = true
-			data, err := os.ReadFile(filepath.Join(string(l), blobPath(blob.Digest)))
+			data, err := os.ReadFile(filepath.Join(l.dir(name), strings.TrimPrefix(blob.Digest, "sha256:")))
 			if err != nil {
 				return err
 			}

@@ -38,21 +38,9 @@ func (b Builder) Product(ctx context.Context, name, version, archive string) err
 	if err := b.layout().export(archive, []string{name}, present); err != nil {
 		return err
 	}
-	return b.forget(ctx, name, present)
-}
-
-// forget keeps the cache from growing by a binary at each build.
-func (b Builder) forget(ctx context.Context, name string, keep map[string]bool) error {
-	layers, err := b.layout().layers(name)
-	if err != nil {
+	// Or the cache would grow by a binary at each build.
+	if err := os.RemoveAll(b.layout().dir(name)); err != nil {
 		return err
-	}
-	for digest := range layers {
-		if !keep[digest] {
-			if err := os.Remove(filepath.Join(string(b.layout()), blobPath(digest))); err != nil {
-				return err
-			}
-		}
 	}
 	_, err = b.buildah(ctx, "rmi", name)
 	return err
@@ -60,7 +48,7 @@ func (b Builder) forget(ctx context.Context, name string, keep map[string]bool) 
 
 func (b Builder) hostBuild(ctx context.Context, version string) (buildArgs []string, err error) {
 	// Kept between runs: go build does not link again what is up to date.
-	stage := filepath.Join(b.Cache, "stage")
+	stage := filepath.Join(b.Cache, "stage", key(version))
 	err = goBuild(ctx, b.Checkout, filepath.Join(stage, "out", "cleanslate"), "-X main.version="+version, "./cmd/cleanslate")
 	return []string{"--build-context", "build=" + stage, "--build-arg", "GO_IMAGE=" + base, stage}, err
 }

@@ -57,7 +57,7 @@ func (s *source) Reach(ctx context.Context) (pool.Location, error) {
 		Lease:        s.current.lease,
 		Unlocked:     s.all().localLocks() != "",
 		Unfenced:     s.all().unfenced(kernelSetting(recoverLostLocks)),
-		MountOptions: s.current.options,
+		MountOptions: s.all(),
 	}, nil
 }
 

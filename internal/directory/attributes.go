@@ -1,0 +1,106 @@
+package directory
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// copyAttributes goes in the one order that keeps them all: chown clears setuid
+// bits and capabilities, user attributes need a writable mode, and chmod
+// rewrites an ACL.
+func copyAttributes(to, from *entry) error {
+	want := from.stat
+	if to.stat.Uid != want.Uid || to.stat.Gid != want.Gid {
+		err := from.orOwner(func() error { return unix.Fchownat(to.fd, "", int(want.Uid), int(want.Gid), unix.AT_EMPTY_PATH) })
+		if err != nil {
+			return from.failed(fmt.Sprintf("giving owner %d:%d to the copy of", want.Uid, want.Gid), err)
+		}
+	}
+	err := asOwnerOf(from, func() error {
+		names, err := attributeNames(from)
+		if err == nil {
+			err = copyExtended(to, from, names, false)
+		}
+		if err == nil && from.kind() != unix.S_IFLNK {
+			err = unix.Chmod(to.handle(), from.mode())
+		}
+		if err == nil {
+			err = copyExtended(to, from, names, true)
+		}
+		if err == nil {
+			err = unix.UtimesNano(to.handle(), from.times())
+		}
+		return err
+	})
+	if err != nil {
+		return from.failed("copying the attributes of", err)
+	}
+	// Some servers agree to a change and then do not make it.
+	var got unix.Statx_t
+	if err := unix.Statx(to.fd, "", unix.AT_EMPTY_PATH, unix.STATX_UID|unix.STATX_GID|unix.STATX_MODE, &got); err != nil {
+		return to.failed("examining", err)
+	}
+	if got.Uid != want.Uid || got.Gid != want.Gid || got.Mode != want.Mode && from.kind() != unix.S_IFLNK {
+		return problem.Refused.Errorf("%s has owner %d:%d and mode %o, but the storage gave its copy %d:%d and %o: check how the export maps users",
+			from, want.Uid, want.Gid, want.Mode, got.Uid, got.Gid, got.Mode)
+	}
+	return nil
+}
+
+func attributeNames(e *entry) ([]string, error) {
+	list, err := sized(func(into []byte) (int, error) { return unix.Listxattr(e.handle(), into) })
+	if absent(err) {
+		return nil, nil
+	}
+	return strings.FieldsFunc(string(list), func(r rune) bool { return r == 0 }), err
+}
+
+// copyExtended copies either the ACLs among names, or the rest.
+func copyExtended(to, from *entry, names []string, acls bool) error {
+	for _, name := range names {
+		if strings.HasPrefix(name, "system.") != acls {
+			continue
+		}
+		value, err := attribute(from, name)
+		if absent(err) {
+			continue
+		}
+		if err == nil {
+			// Labels and ACLs that follow from the mode are there already, and may not be settable.
+			if has, err := attribute(to, name); err == nil && bytes.Equal(has, value) {
+				continue
+			}
+			err = unix.Setxattr(to.handle(), name, value, 0)
+		}
+		if err != nil {
+			return fmt.Errorf("%q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func attribute(e *entry, name string) ([]byte, error) {
+	return sized(func(into []byte) (int, error) { return unix.Getxattr(e.handle(), name, into) })
+}
+
+func absent(err error) bool { return errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) }
+
+// sized tries a small buffer, then the kernel's limit.
+func sized(get func([]byte) (int, error)) ([]byte, error) {
+	buffer := make([]byte, 256)
+	n, err := get(buffer)
+	if errors.Is(err, unix.ERANGE) {
+		buffer = make([]byte, 64<<10)
+		n, err = get(buffer)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return buffer[:n], nil
+}

@@ -1,0 +1,203 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/actas"
+	"github.com/cleanslate-csi/cleanslate/internal/extent"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// copier makes each file as its owner, because chown does not get past
+// root_squash. So a new directory is open to all until it is full; nobody else
+// can reach it.
+type copier struct {
+	// links holds one more name for each file that has several, so that no
+	// number of them costs memory. It lies in the copy, where a scrub finds it.
+	links  *entry
+	remote bool
+	buffer []byte
+}
+
+func (*backing) Copy(ctx context.Context, to, from *volume.Volume, _ *os.File) error {
+	source, err := openRoot(from)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	target, err := openRoot(to)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	c := copier{remote: to.Site.Remote, buffer: make([]byte, 1<<20)}
+	err = c.root(ctx, target, source, ".cleanslate-links_"+to.ID.Token())
+	if errors.Is(err, fs.ErrPermission) {
+		return problem.Refused.Errorf("%w: the storage denies this even to the file's owner; change its owner or mode, or export with no_root_squash", err)
+	}
+	return outOfSpace(err)
+}
+
+func (c *copier) root(ctx context.Context, to, from *entry, linksName string) error {
+	// Opened first, so that it sees every failed write from here on.
+	dir, err := to.openUp()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// What the pool's folder handed down is no part of the source. Mostly there is none.
+	_ = unix.Removexattr(to.handle(), "system.posix_acl_default")
+	_ = unix.Removexattr(to.handle(), "system.posix_acl_access")
+	if err := errors.Join(unix.Chmod(to.handle(), 0o777), unix.Mkdirat(to.fd, linksName, 0o700)); err != nil {
+		return to.failed("preparing", err)
+	}
+	if c.links, err = to.subdirectory(linksName); err != nil {
+		return err
+	}
+	defer c.links.close()
+	if err := unix.Chmod(c.links.handle(), 0o777); err != nil {
+		return c.links.failed("preparing", err)
+	}
+	if err := from.each(ctx, func(e *entry) error { return c.entry(ctx, to, e) }); err != nil {
+		return err
+	}
+	err = c.links.each(ctx, func(e *entry) error { return unix.Unlinkat(c.links.fd, e.name, 0) })
+	if err == nil {
+		err = unix.Unlinkat(to.fd, linksName, unix.AT_REMOVEDIR)
+	}
+	if err != nil {
+		return c.links.failed("removing", err)
+	}
+	if err := copyAttributes(to, from); err != nil {
+		return err
+	}
+	return to.failed("syncing", unix.Syncfs(int(dir.Fd())))
+}
+
+func (c *copier) entry(ctx context.Context, parent, from *entry) error {
+	switch {
+	case from.isServerSnapshots():
+		return nil
+	case from.isMount():
+		return problem.Refused.Errorf("something is mounted at %s, and hides what the volume has there: unmount it", from)
+	case from.depth > maxDepth:
+		return problem.Refused.Errorf("%s is more than %d directories deep, the limit for a copy: move it up", from, maxDepth)
+	}
+	// The time tells apart two files that had one number in turn, in a volume in use.
+	shared := fmt.Sprint(from.stat.Dev_minor, "-", from.stat.Ino, "-", from.stat.Mtime.Sec, ".", from.stat.Mtime.Nsec)
+	linked := !from.isDir() && from.stat.Nlink > 1
+	if linked {
+		err := from.orOwner(func() error { return unix.Linkat(c.links.fd, shared, parent.fd, from.name, 0) })
+		if !errors.Is(err, fs.ErrNotExist) {
+			return from.failed("linking the copy of", err)
+		}
+	}
+	if err := create(parent, from); err != nil {
+		return from.failed("making the copy of", err)
+	}
+	to, err := parent.child(from.name)
+	if err != nil {
+		return err
+	}
+	defer to.close()
+	switch from.kind() {
+	case unix.S_IFDIR:
+		err = from.each(ctx, func(e *entry) error { return c.entry(ctx, to, e) })
+	case unix.S_IFREG:
+		err = c.content(ctx, to, from)
+	}
+	if err == nil && linked {
+		err = from.failed("linking the copy of", from.orOwner(func() error { return unix.Linkat(parent.fd, from.name, c.links.fd, shared, 0) }))
+	}
+	if err != nil {
+		return err
+	}
+	return copyAttributes(to, from)
+}
+
+// create makes an empty file of from's name, type and, if it can, owner.
+func create(parent, from *entry) error {
+	mknod := func() error {
+		return unix.Mknodat(parent.fd, from.name, from.kind()|0o600, int(unix.Mkdev(from.stat.Rdev_major, from.stat.Rdev_minor)))
+	}
+	switch from.kind() {
+	case unix.S_IFCHR, unix.S_IFBLK:
+		return mknod() // a server lets only root make these
+	case unix.S_IFDIR:
+		return asOwnerOf(from, func() error {
+			if err := unix.Mkdirat(parent.fd, from.name, 0o700); err != nil {
+				return err
+			}
+			return unix.Fchmodat(parent.fd, from.name, 0o777, 0)
+		})
+	case unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(from.fd, "", target)
+		if err != nil {
+			return err
+		}
+		return asOwnerOf(from, func() error { return unix.Symlinkat(string(target[:n]), parent.fd, from.name) })
+	}
+	return asOwnerOf(from, mknod)
+}
+
+func asOwnerOf(e *entry, fn func() error) error {
+	if err := actas.Owner(e.stat.Uid, e.stat.Gid, fn); !errors.Is(err, actas.ErrNotAllowed) {
+		return err
+	}
+	return fn()
+}
+
+func (c *copier) content(ctx context.Context, to, from *entry) error {
+	if from.stat.Size == 0 {
+		return nil
+	}
+	in, err := from.open()
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	return from.failed("copying", asOwnerOf(to, func() error {
+		out, err := os.OpenFile(to.handle(), os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		err = c.data(ctx, out, in, int64(from.stat.Size))
+		if err == nil && c.remote {
+			err = out.Sync() // syncfs would not report what the server made of it
+		}
+		return errors.Join(err, out.Close())
+	}))
+}
+
+// data reads and writes by itself: io.Copy would share blocks where it can.
+func (c *copier) data(ctx context.Context, out, in *os.File, size int64) error {
+	for r, err := range extent.Data(int(in.Fd()), 0) {
+		if err != nil {
+			return err
+		}
+		for at, end := r.Offset, min(r.End(), size); at < end; at += int64(len(c.buffer)) {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			n, err := in.ReadAt(c.buffer[:min(int64(len(c.buffer)), end-at)], at)
+			if err != nil && !errors.Is(err, io.EOF) {
+				return err
+			}
+			for run := range extent.NonZero(c.buffer[:n], at) {
+				if _, err := out.WriteAt(c.buffer[run.Offset-at:run.End()-at], run.Offset); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return out.Truncate(size)
+}

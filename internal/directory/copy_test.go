@@ -1,0 +1,61 @@
+package directory
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+func TestACopyEqualsItsSource(t *testing.T) {
+	site := ext4Site(t)
+	from, to := created(t, site, 1), created(t, site, 2)
+	shell(t, from.Path(), `
+		mkdir -p a/b .snapshot; head -c 3000000 /dev/urandom >a/big; ln a/big a/b/link; echo x >"$(printf 'odd\377')"
+		truncate -s 64M sparse; echo end >>sparse; truncate -s 128M sparse; echo mine >.snapshot/file
+		ln -s /nowhere symlink; ln symlink symlink2; mkfifo fifo; mknod null c 1 3
+		chown -hR 1000:2000 a symlink null .snapshot; chown 5:6 .; chmod 6555 a/big; chmod 0 a/b; chmod 1750 .`)
+	attributes := map[string]string{".": "user.root", "a/big": "user.file", "symlink": "trusted.link"}
+	long := strings.Repeat("v", 300)
+	for path, name := range attributes {
+		check(t, unix.Lsetxattr(filepath.Join(from.Path(), path), name, []byte(long), 0))
+	}
+	shell(t, from.Path(), "find . -exec touch -h -d '2001-02-03 04:05:06.789' {} +")
+	check(t, New().Copy(t.Context(), to, from, nil))
+
+	const describe = `find . -exec stat -c '%N %F %a %u:%g %h %s %y %t:%T' {} + | sort; find . -type f -exec cksum {} + | sort`
+	if got, want := shell(t, to.Path(), describe), shell(t, from.Path(), describe); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	shell(t, to.Path(), `test a/big -ef a/b/link; test "$(stat -c %b sparse)" -le 16`)
+	for path, name := range attributes {
+		value := make([]byte, len(long))
+		if _, err := unix.Lgetxattr(filepath.Join(to.Path(), path), name, value); err != nil || string(value) != long {
+			t.Errorf("%s of %s: %v", name, path, err)
+		}
+	}
+}
+
+func TestACopyThatCannotBeTrueIsRefused(t *testing.T) {
+	site := ext4Site(t)
+	deep, mounted, large := created(t, site, 1), created(t, site, 2), created(t, site, 3)
+	check(t, os.MkdirAll(deep.Path()+strings.Repeat("/d", maxDepth+1), 0o755))
+	if err := New().Copy(t.Context(), created(t, site, 4), deep, nil); !errors.Is(err, problem.Refused) {
+		t.Errorf("too deep: got %v", err)
+	}
+	check(t, mounts.Bind(t.TempDir(), mounted.Path()+"/m", false, nil))
+	defer func() { check(t, mounts.Unmount(t.Context(), mounted.Path()+"/m")) }()
+	if err := New().Copy(t.Context(), created(t, site, 5), mounted, nil); !errors.Is(err, problem.Refused) {
+		t.Errorf("a mount: got %v", err)
+	}
+	shell(t, large.Path(), "head -c 16000000 /dev/urandom >file")
+	if err := New().Copy(t.Context(), created(t, site, 6), large, nil); !errors.Is(err, problem.NoSpace) {
+		t.Errorf("too large: got %v", err)
+	}
+}

@@ -1,0 +1,125 @@
+// Package directory holds volumes as plain directories in a pool, and erases
+// the directories of PVs that the driver did not make. It knows nothing of
+// locks, states or how a pool came within reach.
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+type backing struct{ meter meter }
+
+// New gives the backing named "directory".
+func New() volume.Backing { return &backing{} }
+
+func (*backing) Traits() volume.Traits { return traits("directory") }
+
+func traits(name string) volume.Traits {
+	return volume.Traits{Name: name, Unit: 1, Smallest: func(string) int64 { return 0 }}
+}
+
+func (*backing) Assess(_ context.Context, site *pool.Site, spec volume.Spec, flags []string) (certificate.Assurance, error) {
+	switch {
+	case spec.Mode == volume.Block:
+		return "", problem.Invalid.Errorf("a directory cannot serve volumeMode Block: set backing: image, or leave backing out")
+	case spec.FSType != "":
+		return "", problem.Invalid.Errorf("a directory has no filesystem of its own: remove fsType %.32q, or set backing: image", spec.FSType)
+	case spec.Encrypted || spec.Erase == volume.EraseKey:
+		return "", problem.Invalid.Errorf("a directory cannot be encrypted: set backing: image")
+	}
+	if _, err := bindFlags(site, flags); err != nil {
+		return "", err
+	}
+	caveats, err := scrub.Assess(site.DataDir())
+	if err != nil {
+		return "", err
+	}
+	return volume.Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
+}
+
+func (*backing) Create(_ context.Context, v *volume.Volume) error {
+	data, err := openData(v)
+	if err != nil {
+		return err
+	}
+	defer data.close()
+	if err := unix.Mkdirat(data.fd, v.NameOnDisk, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return outOfSpace(fmt.Errorf("making %s: %w", v.Path(), err))
+	}
+	root, err := data.subdirectory(v.NameOnDisk)
+	if err != nil {
+		return err
+	}
+	defer root.close()
+	dir, err := root.openUp()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Fchmod(int(dir.Fd()), v.Spec.Permissions); err != nil {
+		return fmt.Errorf("setting the mode of %s: %w", v.Path(), err)
+	}
+	return errors.Join(dir.Sync(), data.sync())
+}
+
+func (*backing) Mount(_ context.Context, v *volume.Volume, _ *loop.Device, t volume.Target) error {
+	flags, err := bindFlags(v.Site, t.Flags)
+	if err != nil {
+		return err
+	}
+	root, err := openRoot(v)
+	if err != nil {
+		return err
+	}
+	defer root.close()
+	return mounts.Bind(v.Path(), t.Path, t.ReadOnly, flags)
+}
+
+// Grow has nothing to do, because a directory's size is advisory.
+func (*backing) Grow(context.Context, *volume.Volume, *loop.Device, string) error { return nil }
+
+// openData never reports fs.ErrNotExist: without its folder of volumes the pool
+// is out of reach, which says nothing about any one of them.
+func openData(v *volume.Volume) (*entry, error) {
+	data, err := top(v.Site.DataDir())
+	if err != nil {
+		return nil, problem.Unavailable.Errorf("pool %s: %v: check its storage", v.Site.Name, err)
+	}
+	return data, nil
+}
+
+func openRoot(v *volume.Volume) (*entry, error) {
+	data, err := openData(v)
+	if err != nil {
+		return nil, err
+	}
+	defer data.close()
+	root, err := data.subdirectory(v.NameOnDisk)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problem.NotFound.Errorf("the directory of %s is missing from pool %s, and will not be made again empty: "+
+			"put a backup at %s in the pool, or mkdir that path (mode %04o) to start empty on purpose",
+			v.Name, v.Site.Name, path.Join(pool.DataDir, v.NameOnDisk), v.Spec.Permissions)
+	}
+	return root, err
+}
+
+func outOfSpace(err error) error {
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return problem.NoSpace.Errorf("%w: make room in the pool", err)
+	}
+	return err
+}

@@ -1,0 +1,159 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// places lists where a volume's root can be. Both are taken if, say, a backup
+// was put back while the scrub was interrupted.
+func places(v *volume.Volume) []string { return []string{privateName(v), v.NameOnDisk} }
+
+func privateName(v *volume.Volume) string { return ".scrub_" + v.ID.Token() }
+
+func (b *backing) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	b.meter.forget(v.ID)
+	data, err := openData(v)
+	if err != nil {
+		return volume.Result{}, o.From, err
+	}
+	defer data.close()
+	if err := moveAside(v, data); err != nil {
+		return volume.Result{}, o.From, err
+	}
+	for _, name := range places(v) {
+		root, err := data.subdirectory(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return volume.Result{}, o.From, err
+		}
+		if !v.Scrub.Found {
+			err = v.Update(func(r *volume.Record) error { r.Scrub.Found = true; return nil })
+		}
+		if err == nil {
+			o.From, err = empty(ctx, root, v.Spec.Erase, o)
+		}
+		root.close()
+		if err != nil {
+			return volume.Result{}, o.From, err
+		}
+	}
+	if !v.Scrub.Found {
+		return volume.Missing(), o.From, nil
+	}
+	return result(v.Spec.Erase, o.From), o.From, nil
+}
+
+func moveAside(v *volume.Volume, data *entry) error {
+	if moved, err := data.subdirectory(privateName(v)); err == nil {
+		moved.close()
+		return nil
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	root, err := data.subdirectory(v.NameOnDisk)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	root.close()
+	dir, err := data.open()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return v.Site.WithRoom(func() error { return scrub.MoveAside(dir, v.NameOnDisk, privateName(v)) })
+}
+
+func empty(ctx context.Context, root *entry, erase volume.Erase, o scrub.Options) (scrub.Checkpoint, error) {
+	dir, err := root.openUp()
+	if err != nil {
+		return o.From, err
+	}
+	defer dir.Close()
+	if erase == volume.EraseRemove {
+		return scrub.Remove(ctx, dir, o)
+	}
+	return scrub.Tree(ctx, dir, o)
+}
+
+func result(erase volume.Erase, c scrub.Checkpoint) volume.Result {
+	if erase == volume.EraseRemove {
+		return volume.Removed()
+	}
+	r := volume.Overwritten(c)
+	r.MayRemain = append(r.MayRemain,
+		certificate.Remnant{Code: "freed-by-tenant", Text: "Files that the tenant itself deleted, replaced or truncated had left the directory before the scrub, and were not overwritten."},
+		certificate.Remnant{Code: "names-and-attributes", Text: "File names, link targets and extended attributes were not overwritten, and may remain in the filesystem's metadata."})
+	return r
+}
+
+func (*backing) Free(ctx context.Context, v *volume.Volume) error {
+	data, err := openData(v)
+	if err != nil {
+		return err
+	}
+	defer data.close()
+	for _, name := range places(v) {
+		if err := removeEmptied(ctx, data, name, v.Scrub.Checkpoint); err != nil {
+			return err
+		}
+	}
+	return data.sync()
+}
+
+// removeEmptied removes a directory that a scrub has emptied, or leaves it if
+// the server's snapshots hold it in place.
+func removeEmptied(ctx context.Context, parent *entry, name string, c scrub.Checkpoint) error {
+	dir, err := parent.subdirectory(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.close()
+	err = parent.orOwner(func() error { return unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR) })
+	if errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) {
+		return onlySnapshots(ctx, dir, slices.Contains(c.Caveats, scrub.ServerSnapshots))
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return dir.failed("removing", err)
+}
+
+// onlySnapshots accepts a directory that holds server snapshots, the
+// directories that lead to them, and nothing else. seen says that the scrub met some.
+func onlySnapshots(ctx context.Context, dir *entry, seen bool) error {
+	held := false
+	err := dir.each(ctx, func(e *entry) error {
+		held = true
+		switch {
+		case seen && e.namedLikeSnapshots() || e.isServerSnapshots():
+			return nil
+		case seen && e.isDir() && !e.isMount() && e.depth < maxDepth:
+			return onlySnapshots(ctx, e, seen)
+		}
+		return notEmpty(e)
+	})
+	// A server may keep its snapshot directory out of listings.
+	if err == nil && !held && !seen {
+		return notEmpty(dir)
+	}
+	return err
+}
+
+func notEmpty(e *entry) error {
+	return fmt.Errorf("%s was written after the scrub: %w", e, volume.ErrNotEmpty)
+}

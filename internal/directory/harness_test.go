@@ -1,0 +1,68 @@
+package directory
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/scratch"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newSite(t *testing.T, root string) *pool.Site {
+	site := &pool.Site{Location: pool.Location{Root: root}, Name: "test"}
+	check(t, os.Mkdir(site.DataDir(), 0o700))
+	return site
+}
+
+func ext4Site(t *testing.T) *pool.Site {
+	return newSite(t, scratch.NewDisk(t, scratch.Options{FSType: "ext4", Size: 32 << 20}).Dir)
+}
+
+// record gives a volume that has no storage yet, and no stored record to update.
+func record(t *testing.T, site *pool.Site, n int) *volume.Volume {
+	id, err := volume.ParseID(fmt.Sprintf("cs1-%016x-%032x-%012x", 1, n, n))
+	check(t, err)
+	return &volume.Volume{Site: site, Record: volume.Record{
+		ID: id, Name: "pvc", NameOnDisk: "pvc_" + id.Token(), Size: 1 << 20,
+		Spec: volume.Spec{Mode: volume.Filesystem, Erase: volume.EraseOverwrite, Permissions: 0o2777},
+	}}
+}
+
+func created(t *testing.T, site *pool.Site, n int) *volume.Volume {
+	v := record(t, site, n)
+	check(t, New().Create(t.Context(), v))
+	return v
+}
+
+func shell(t *testing.T, dir, script string) string {
+	t.Helper()
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return string(out)
+}
+
+func names(t *testing.T, dir string) string {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	check(t, err)
+	var all []string
+	for _, e := range entries {
+		all = append(all, e.Name())
+	}
+	return filepath.Join(all...)
+}

@@ -1,0 +1,66 @@
+package directory
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// bindFlags picks what a bind mount can carry. Any other option belongs to the
+// pool's own mount, and must be in effect there.
+func bindFlags(site *pool.Site, flags []string) ([]string, error) {
+	perMount, others, err := mounts.SplitFlags(flags)
+	if err != nil {
+		return nil, err
+	}
+	for _, option := range others {
+		if !site.Remote {
+			return nil, problem.Invalid.Errorf("mount option %q belongs to the whole filesystem of pool %s, and cannot be set for one directory: "+
+				"remove it, or use backing: image", option, site.Name)
+		}
+		if !inEffect(option, site.MountOptions) {
+			return nil, problem.Invalid.Errorf("mount option %q belongs to the whole export, and pool %s is not mounted with it: "+
+				"put it in the pool's mountOptions, or remove it", option, site.Name)
+		}
+	}
+	return perMount, nil
+}
+
+func inEffect(option string, mounted []string) bool {
+	option = spelt(option)
+	has := func(test func(string) bool) bool {
+		return slices.ContainsFunc(mounted, func(o string) bool { return test(spelt(o)) })
+	}
+	is := func(want string) bool { return has(func(o string) bool { return o == want }) }
+	switch option {
+	case "vers=4":
+		return has(func(o string) bool { return strings.HasPrefix(o, option) })
+	case "intr", "nointr", "fg":
+		return true // the kernel ignores the first two, and no pool mounts in the background
+	case "ac", "acl", "cto", "lock", "rdirplus", "resvport", "sharecache":
+		return !is("no" + option) // the kernel does not list defaults
+	case "async":
+		return !is("sync")
+	}
+	return is(option)
+}
+
+// spelt writes an NFS option as the kernel lists it.
+func spelt(option string) string {
+	switch name, value, _ := strings.Cut(option, "="); {
+	case name == "nfsvers":
+		return "vers=" + value
+	case name == "minorversion":
+		return "vers=4." + value
+	case name == "tcp" || name == "udp" || name == "rdma":
+		return "proto=" + name
+	case name == "proto":
+		return strings.TrimSuffix(option, "6")
+	case option == "lookupcache=positive":
+		return "lookupcache=pos"
+	}
+	return option
+}

@@ -1,0 +1,208 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// maxGatherings ends the chase of a writer that the cluster does not know of.
+const maxGatherings = 8
+
+type recycled struct {
+	visit         func(context.Context, volume.Foreign, func(root string) error) error
+	stillReleased func(context.Context, volume.Record) error
+}
+
+// Recycled erases PVs that the driver did not make. visit brings a PV's root
+// within reach for the length of a call. Such a PV has no lock, so
+// stillReleased is asked before anything is taken from its root.
+func Recycled(
+	visit func(ctx context.Context, at volume.Foreign, fn func(root string) error) error,
+	stillReleased func(ctx context.Context, r volume.Record) error,
+) volume.Eraser {
+	return recycled{visit, stillReleased}
+}
+
+func (recycled) Traits() volume.Traits { return traits("recycled") }
+
+func privateFolder(v *volume.Volume) string { return ".cleanslate-scrub_" + v.ID.Token() }
+
+func (r recycled) within(ctx context.Context, at volume.Foreign, fn func(root *entry) error) error {
+	return r.visit(ctx, at, func(path string) error {
+		root, err := top(path)
+		if err != nil {
+			return problem.Unavailable.Errorf("%v: check the PV's server and path", err)
+		}
+		defer root.close()
+		return fn(root)
+	})
+}
+
+func (r recycled) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	if err := checkNotInsidePool(v.Foreign.Path); err != nil {
+		return volume.Result{}, o.From, err
+	}
+	err := r.within(ctx, v.Foreign, func(root *entry) error {
+		// A symlink on the server may have led the mount elsewhere.
+		m, _, err := mounts.At(root.name)
+		if err != nil {
+			return err
+		}
+		if err := checkNotInsidePool(mounts.Canonical(root.name), m.Root, m.Source); err != nil {
+			return err
+		}
+		return r.clear(ctx, v, root, &o)
+	})
+	if err != nil {
+		return volume.Result{}, o.From, err
+	}
+	return result(v.Spec.Erase, o.From), o.From, nil
+}
+
+// clear gathers and scrubs until the root stays empty, and advances o.From.
+func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *scrub.Options) error {
+	for round := 1; ; round++ {
+		if err := r.gather(ctx, v, root, *o); err != nil {
+			return err
+		}
+		private, err := root.subdirectory(privateFolder(v))
+		if err == nil {
+			o.From, err = empty(ctx, private, v.Spec.Erase, *o)
+			private.close()
+		} else if errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		snapshots, err := checkCleared(ctx, v, root)
+		if snapshots && !slices.Contains(o.From.Caveats, scrub.ServerSnapshots) {
+			o.From.Caveats = append(slices.Clone(o.From.Caveats), scrub.ServerSnapshots)
+		}
+		if !errors.Is(err, volume.ErrNotEmpty) {
+			return err
+		}
+		if round == maxGatherings {
+			return problem.Refused.Errorf("files keep appearing in %s: stop whatever still writes there (%v)", v.Foreign.Path, err)
+		}
+	}
+}
+
+func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o scrub.Options) error {
+	err := root.survey(ctx, func(e *entry) error {
+		if e.parent == root && e.name == privateFolder(v) {
+			return fs.SkipDir
+		}
+		if e.isDir() && isPoolFolder(e.name) {
+			return problem.Refused.Errorf("%s holds %s, a folder of a cleanslate pool: opt the PV out, or remove that folder if no pool is there", v.Foreign.Path, e)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	dir, err := root.open()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := r.stillReleased(ctx, v.Record); err != nil {
+		return err
+	}
+	return scrub.Gather(ctx, dir, privateFolder(v), o)
+}
+
+func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }
+
+func checkNotInsidePool(paths ...string) error {
+	for _, p := range paths {
+		if slices.ContainsFunc(strings.Split(p, "/"), isPoolFolder) {
+			return problem.Refused.Errorf("%s lies inside a cleanslate pool's own folders: opt the PV out, and delete the volume through its claim", p)
+		}
+	}
+	return nil
+}
+
+// checkCleared gives volume.ErrNotEmpty if root holds more than the private
+// folder and server snapshots.
+func checkCleared(ctx context.Context, v *volume.Volume, root *entry) (snapshots bool, err error) {
+	err = root.each(ctx, func(e *entry) error {
+		if e.isServerSnapshots() {
+			snapshots = true
+		} else if e.name != privateFolder(v) {
+			return notEmpty(e)
+		}
+		return nil
+	})
+	return snapshots, err
+}
+
+func (r recycled) Free(ctx context.Context, v *volume.Volume) error {
+	reached := false
+	err := r.within(ctx, v.Foreign, func(root *entry) error {
+		reached = true
+		if err := removeEmptied(ctx, root, privateFolder(v), v.Scrub.Checkpoint); err != nil {
+			return err
+		}
+		if _, err := checkCleared(ctx, v, root); err != nil {
+			return err
+		}
+		return root.sync()
+	})
+	switch {
+	case !v.Foreign.RemoveRoot || path.Clean(v.Foreign.Path) == "/":
+	case err == nil:
+		// The data is gone, and an empty directory must not hold up its certificate.
+		if err := r.removeRoot(ctx, v); err != nil {
+			klog.InfoS("Left the empty directory of a PV in place", "pv", v.Name, "reason", err)
+		}
+	case !reached && r.rootRemoved(ctx, v):
+		return nil
+	}
+	return err
+}
+
+func (r recycled) inParent(ctx context.Context, v *volume.Volume, fn func(parent *entry, name string) error) error {
+	above, root := v.Foreign, path.Clean(v.Foreign.Path)
+	above.Path = path.Dir(root)
+	return r.within(ctx, above, func(parent *entry) error { return fn(parent, path.Base(root)) })
+}
+
+func (r recycled) removeRoot(ctx context.Context, v *volume.Volume) error {
+	return r.inParent(ctx, v, func(parent *entry, name string) error {
+		if err := r.stillReleased(ctx, v.Record); err != nil {
+			return err
+		}
+		if err := parent.orOwner(func() error { return unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR) }); err != nil {
+			return err
+		}
+		return parent.sync()
+	})
+}
+
+// rootRemoved tells whether an earlier Free got that far.
+func (r recycled) rootRemoved(ctx context.Context, v *volume.Volume) (removed bool) {
+	err := r.inParent(ctx, v, func(parent *entry, name string) error {
+		root, err := parent.child(name)
+		if err == nil {
+			root.close()
+		}
+		removed = errors.Is(err, fs.ErrNotExist)
+		return nil
+	})
+	return removed && err == nil
+}

@@ -1,0 +1,86 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func foreign(t *testing.T, script string) *volume.Volume {
+	v := record(t, newSite(t, t.TempDir()), 1)
+	v.Foreign.Path = filepath.Join(t.TempDir(), "pv")
+	check(t, os.Mkdir(v.Foreign.Path, 0o750))
+	shell(t, v.Foreign.Path, script)
+	return v
+}
+
+func recycler(released *error) volume.Eraser {
+	return Recycled(func(_ context.Context, at volume.Foreign, fn func(string) error) error {
+		if _, err := os.Stat(at.Path); err != nil {
+			return err
+		}
+		return fn(at.Path)
+	}, func(context.Context, volume.Record) error { return *released })
+}
+
+func TestRecyclingKeepsOnlyTheRoot(t *testing.T) {
+	v, e := foreign(t, "mkdir -p .snapshot d; echo 1 >.snapshot/f; echo 2 >d/f; echo 3 >.f; chmod 2750 ."), recycler(new(error))
+	r, c, err := e.Scrub(t.Context(), v, nil, scrub.Options{})
+	if err != nil || r.Outcome != certificate.Scrubbed || c.Files != 3 {
+		t.Fatalf("got %+v, %+v, %v", r, c, err)
+	}
+	check(t, errors.Join(e.Free(t.Context(), v), e.Free(t.Context(), v)))
+	if got := shell(t, v.Foreign.Path, "ls -A; stat -c %a ."); got != "2750\n" {
+		t.Errorf("got %q", got)
+	}
+	v.Foreign.RemoveRoot = true
+	check(t, errors.Join(e.Free(t.Context(), v), e.Free(t.Context(), v)))
+	if left := names(t, filepath.Dir(v.Foreign.Path)); left != "" {
+		t.Errorf("left %s", left)
+	}
+	if _, _, err := e.Scrub(t.Context(), v, nil, scrub.Options{}); err == nil {
+		t.Error("a root that is not there was scrubbed")
+	}
+}
+
+func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {
+	var released error
+	v, e, claimed := foreign(t, "echo old >file"), recycler(&released), errors.New("claimed again")
+	_, _, err := e.Scrub(t.Context(), v, nil, scrub.Options{Throttle: func(_ context.Context, bytes int) error {
+		if bytes == 0 {
+			return nil
+		}
+		released = claimed
+		return os.WriteFile(filepath.Join(v.Foreign.Path, "file"), []byte("new"), 0o644)
+	}})
+	if !errors.Is(err, claimed) {
+		t.Errorf("scrub: got %v", err)
+	}
+	if err := e.Free(t.Context(), v); !errors.Is(err, volume.ErrNotEmpty) {
+		t.Errorf("free: got %v", err)
+	}
+	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
+	for folder, root := range map[string]string{".cleanslate": "", "a/b/cleanslate-volumes": "", "cleanslate-volumes/v": "cleanslate-volumes/v"} {
+		v := foreign(t, "mkdir -p "+folder+"; echo kept >"+folder+"/file")
+		base := v.Foreign.Path
+		v.Foreign.Path = filepath.Join(base, root)
+		if _, _, err := recycler(new(error)).Scrub(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, problem.Refused) {
+			t.Errorf("%s: got %v", folder, err)
+		}
+		if got := shell(t, base, "cat "+folder+"/file"); got != "kept\n" {
+			t.Errorf("%s: got %q", folder, got)
+		}
+	}
+}

@@ -158,16 +158,15 @@ func (s *source) withdraw(ctx context.Context, us, owner client, fileOnServer st
 	return errors.Join(refused, durable.Replace(s.refusalFile(), text, 0o600), held.detach())
 }
 
-// standingRefusal repeats a refusal until something that led to it changes.
+// standingRefusal repeats a refusal until this client or the export changes.
+// The node's name does not count: a command may go by another.
 func (s *source) standingRefusal() error {
 	var r refusal
 	switch err := readNote(s.refusalFile(), &r); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return unavailable(s.export, err)
-	case r.Client == thisClient(s.node) && r.Export == address(s.export):
+	case r.Export == address(s.export) && r.Client == thisClient(r.Client.Node):
 		return problem.Refused.Errorf("%s", r.Message)
 	}
-	return os.Remove(s.refusalFile())
+	return nil
 }

@@ -214,3 +214,20 @@ func TestAForeignDirectoryIsRecycledThroughAVisit(t *testing.T) {
 		t.Errorf("left %s", left)
 	}
 }
+
+func TestAServerThatComesBackWithOnlyVersion3IsMountedWithoutLocks(t *testing.T) {
+	_, export := newExport(t)
+	export.AllowUnlocked = true
+	nfsd, _ := server()
+	lab.Require(t, nfsd.Stop(t.Context()))
+	t.Cleanup(func() { lab.Require(t, nfsd.Restart(context.Background())) })
+	s := newSource(t, export, newPoint(t), "a")
+	if _, err := s.Reach(t.Context()); !errors.Is(err, problem.Unavailable) {
+		t.Errorf("while it is down: got %v", err)
+	}
+	scratch.Run(t, "rpc.nfsd", "-V", "3", "-N", "4", "2")
+	at, err := s.Reach(t.Context())
+	if err != nil || !at.Unlocked || !slices.Contains(at.MountOptions, "vers=3") || !slices.Contains(at.MountOptions, "nolock") {
+		t.Errorf("got %+v, %v", at, err)
+	}
+}

@@ -1,3 +1,6 @@
+// The upstream sidecars that the cluster lab builds. The replace lines stand in
+// for the provisioner's own, which count only in its module. Go compiles a
+// package once for both modules where they agree on all its dependencies.
 module github.com/cleanslate-csi/cleanslate/sanity/tools
 
 go 1.26.0

@@ -36,7 +36,7 @@ type Options struct {
 
 // rig is the cluster as the process that started it sees it.
 type rig struct {
-	dir       string
+	dir       *os.File
 	images    images.Set
 	cluster   *Cluster
 	network   *lab.Network
@@ -74,21 +74,20 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if r.images, err = builder.Prepare(ctx); err != nil {
 		return nil, err
 	}
-	// Not under TMPDIR, which may be in memory, or in /run where guests cannot see it.
-	if r.dir, err = os.MkdirTemp("/var/tmp", "cleanslate-cluster-"); err != nil {
+	if r.dir, err = newDirectory(directoryParent); err != nil {
 		return nil, err
 	}
-	o.Logf("starting the cluster in %s", r.dir)
+	o.Logf("starting the cluster in %s", r.dir.Name())
 	began := time.Now()
 	if err := r.start(ctx, o); err != nil {
-		return nil, errors.Join(fmt.Errorf("start the cluster: %w\n%s", err, daemonLogs(r.dir)), r.close())
+		return nil, errors.Join(fmt.Errorf("start the cluster: %w\n%s", err, daemonLogs(r.dir.Name())), r.close())
 	}
 	o.Logf("the cluster was ready in %s", time.Since(began).Round(time.Second))
 	r.cluster.rig = r
 	return r.cluster, nil
 }
 
-func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
+func (r *rig) path(name string) string { return filepath.Join(r.dir.Name(), name) }
 
 func (r *rig) start(ctx context.Context, o Options) (err error) {
 	if r.network, err = lab.NewNetwork(ctx, controlPlaneAddress+"/24", serviceAddress+"/32"); err != nil {
@@ -107,7 +106,7 @@ func (r *rig) start(ctx context.Context, o Options) (err error) {
 	if err := r.writeCredentials(door.Addr().String()); err != nil {
 		return err
 	}
-	if r.cluster, err = connect(ctx, r.dir); err != nil {
+	if r.cluster, err = connect(ctx, r.dir.Name()); err != nil {
 		return err
 	}
 
@@ -204,5 +203,5 @@ func (r *rig) close() error {
 	if r.network != nil {
 		err = errors.Join(err, r.network.Close())
 	}
-	return errors.Join(err, os.RemoveAll(r.dir))
+	return errors.Join(err, os.RemoveAll(r.dir.Name()), r.dir.Close())
 }

@@ -25,11 +25,17 @@ func TestScrubBeforeReleaseReachesEveryBlockOnAFullDisk(t *testing.T) {
 		t.Run(fsType, func(t *testing.T) {
 			bothWays(t, func(t *testing.T, scrub scrubber) {
 				d := newDisk(t, fsType)
-				f := open(t, put(t, d.Dir+"/v/data", 2*mib), os.O_RDWR)
+				f := open(t, put(t, d.Dir+"/v/data", mib), os.O_RDWR)
 				fd := int(f.Fd())
+				if fsType == "ext4" {
+					// Zeroing hides these in an unwritten extent. xfs would free them.
+					_, err := f.WriteAt(secret(mib), mib)
+					must(t, err)
+				}
+				must(t, f.Truncate(1<<40+5000)) // or xfs would allocate ahead
 				_, err := f.WriteAt(secret(5000), 1<<40)
 				must(t, err, f.Sync(),
-					unix.Fallocate(fd, unix.FALLOC_FL_ZERO_RANGE, mib, mib), // hides old bytes in an unwritten extent
+					unix.Fallocate(fd, unix.FALLOC_FL_ZERO_RANGE, mib, mib),
 					unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 1<<41, mib), f.Close())
 				filler := open(t, d.Dir+"/filler", os.O_RDWR|os.O_CREATE)
 				for at, size := int64(0), int64(64*mib); size >= 4096; {

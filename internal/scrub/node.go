@@ -41,8 +41,11 @@ func kind(st *unix.Statx_t) uint16 { return st.Mode & unix.S_IFMT }
 
 // unchanged reports whether two looks saw one file with one content.
 func unchanged(a, b *unix.Statx_t) bool {
-	return a.Ino == b.Ino && a.Dev_major == b.Dev_major && a.Dev_minor == b.Dev_minor &&
-		a.Size == b.Size && a.Ctime == b.Ctime && a.Mtime == b.Mtime && a.Nlink == b.Nlink
+	if a.Ino != b.Ino || a.Dev_major != b.Dev_major || a.Dev_minor != b.Dev_minor || kind(a) != kind(b) {
+		return false
+	}
+	// The other kinds have no content, and may be losing their links in parallel.
+	return kind(a) != unix.S_IFREG || a.Size == b.Size && a.Ctime == b.Ctime && a.Mtime == b.Mtime && a.Nlink == b.Nlink
 }
 
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/actas"
 )
 
 // Range is a run of bytes in a file.
@@ -92,22 +94,32 @@ func Data(fd int, from int64) iter.Seq2[Range, error] {
 			yield(Range{}, fmt.Errorf("read the file's size: %w", err))
 			return
 		}
+		// NFS 4.2 seeks as the calling thread, not as whoever opened the file.
+		seek := func(offset int64, whence int) (found int64, err error) {
+			err = actas.OrOwner(st.Uid, st.Gid, func() (err error) {
+				for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+					found, err = unix.Seek(fd, offset, whence)
+				}
+				return err
+			})
+			return found, err
+		}
 		// A filesystem that cannot seek, NFS before 4.2 for one, calls the
 		// whole file data, whatever its block count says.
 		blind := false
 		if st.Blocks*512 < st.Size {
-			hole, err := unix.Seek(fd, 0, unix.SEEK_HOLE)
+			hole, err := seek(0, unix.SEEK_HOLE)
 			blind = err != nil || hole >= st.Size
 		}
 		for from < st.Size {
 			r := Range{Offset: from, Length: st.Size - from, Unknown: true}
-			start, err := unix.Seek(fd, from, unix.SEEK_DATA)
+			start, err := seek(from, unix.SEEK_DATA)
 			if errors.Is(err, unix.ENXIO) {
 				return
 			}
 			var end int64
 			if err == nil {
-				end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
+				end, err = seek(start, unix.SEEK_HOLE)
 			}
 			switch {
 			case err == nil && end > start:

@@ -62,7 +62,7 @@ type Cluster struct {
 // Check returns a *lab.MissingError unless a cluster can start here.
 func Check() error {
 	err := lab.Check(append(images.Tools(), "etcd", "helm", "kube-apiserver", "kube-controller-manager",
-		"kube-scheduler", "kubectl", "kubelet", "runc", "exportfs", "mount.nfs")...)
+		"kube-scheduler", "kubectl", "kubelet", "runc", "rpc.nfsd", "mount.nfs")...)
 	if err == nil {
 		err = checkPlugins()
 	}

@@ -250,7 +250,7 @@ func TestCopyOnWritePausesBeforeItFillsThePool(t *testing.T) {
 	free := func() int64 {
 		var fs unix.Statfs_t
 		must(t, unix.Statfs(d.Dir, &fs))
-		return int64(fs.Bavail) * int64(fs.Bsize)
+		return int64(fs.Bavail) * fs.Bsize
 	}
 	syncFS(t, d.Dir)
 	filler := open(t, d.Dir+"/filler", os.O_RDWR|os.O_CREATE)

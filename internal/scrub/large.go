@@ -13,7 +13,7 @@ func (t *tree) scrubLarge(ctx context.Context, e *entry) error {
 	e.stepwise = false
 	if c := t.cp.Cursor; c != (Cursor{}) && c.Inode != t.id(e.node) {
 		// There is one cursor, and this pass may yet come to its file.
-		e.dir.keeps = true
+		e.dir.keeps, t.advanced = true, true
 		return nil
 	}
 	if e.err = t.open(e, chunkWidth); e.err != nil {

@@ -41,7 +41,7 @@ func (r *run) allowance(ctx context.Context, want int64) (int64, error) {
 		if err := again(func() error { return unix.Fstatfs(r.fd, &fs) }); err != nil {
 			return 0, fmt.Errorf("measure free space: %w", err)
 		}
-		free, size := int64(fs.Bavail)*int64(fs.Bsize), int64(fs.Blocks)*int64(fs.Bsize)
+		free, size := int64(fs.Bavail)*fs.Bsize, int64(fs.Blocks)*fs.Bsize
 		margin := min(max(size/20, 4*trial), 1<<30)
 		switch {
 		case size == 0:

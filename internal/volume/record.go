@@ -118,7 +118,9 @@ type Scrub struct {
 	Started    time.Time        `json:"started"`
 	Updated    time.Time        `json:"updated"`
 	Node       string           `json:"node"`
-	Found      bool             `json:"found,omitempty"` // the backing has seen the data, so its absence later is our own doing
+	Attempt    int              `json:"attempt"`            // so that one that was cut off cannot write over a later one
+	HalfMade   bool             `json:"halfMade,omitempty"` // it never became ready
+	Found      bool             `json:"found,omitempty"`    // the backing has seen the data, so its absence later is our own doing
 	Checkpoint scrub.Checkpoint `json:"checkpoint,omitzero"`
 	Failure    string           `json:"failure,omitempty"` // why the last attempt stopped
 	Result     Result           `json:"result,omitzero"`   // from Verified on

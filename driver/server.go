@@ -1,0 +1,124 @@
+// Package driver speaks CSI. It translates requests, calls the lifecycle, and
+// maps errors to status codes in one place. It decides nothing about volumes.
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// stopPatience is how long a shutdown waits for work that may be hung.
+const stopPatience = 5 * time.Second
+
+// Options say what to serve.
+type Options struct {
+	Endpoint string // unix:///PATH
+	Name     string
+	Version  string
+	// Topology, if set, is the key by which local volumes are tied to this node.
+	Topology         string
+	Controller, Node bool
+	Lifecycle        *volume.Lifecycle
+
+	// BeforePublish, if set, can refuse a target path.
+	BeforePublish func(target string) error
+	// Called, if set, hears of each call that has ended.
+	Called func(method, code string, took time.Duration)
+}
+
+// Serve answers calls until ctx ends, and then stops the lifecycle.
+func Serve(ctx context.Context, o Options) error {
+	listener, err := listen(o.Endpoint)
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer(grpc.UnaryInterceptor(o.intercept))
+	csi.RegisterIdentityServer(server, &identity{Options: o})
+	if o.Controller {
+		csi.RegisterControllerServer(server, &controller{Options: o})
+	}
+	if o.Node {
+		csi.RegisterNodeServer(server, &node{Options: o})
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	klog.InfoS("Serving CSI", "endpoint", o.Endpoint, "driver", o.Name, "version", o.Version)
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+
+	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
+	defer cancel()
+	defer context.AfterFunc(patience, server.Stop)()
+	o.Lifecycle.Stop(patience)
+	server.GracefulStop()
+	return err
+}
+
+func listen(endpoint string) (net.Listener, error) {
+	socket, ok := strings.CutPrefix(endpoint, "unix://")
+	if !ok || !filepath.IsAbs(socket) {
+		return nil, problem.Invalid.Errorf("endpoint %q is not a unix socket: write unix:///PATH", endpoint)
+	}
+	if info, err := os.Lstat(socket); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, problem.Invalid.Errorf("%s exists and is not a socket: choose another endpoint", socket)
+		}
+		if conn, err := net.DialTimeout("unix", socket, time.Second); err == nil {
+			_ = conn.Close()
+			return nil, problem.Refused.Errorf("another process is serving %s: stop it, or choose another endpoint", socket)
+		}
+		_ = os.Remove(socket) // left by a crash
+	}
+	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("%w (a socket's path may have 107 bytes)", err)
+	}
+	// Whoever can connect can destroy volumes.
+	if err := os.Chmod(socket, 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+func (o Options) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	method, began := path.Base(info.FullMethod), time.Now()
+	if deadline, ok := ctx.Deadline(); ok {
+		// End a little early, so that the caller hears our reason, not its own timeout.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/5, time.Second)))
+		defer cancel()
+	}
+	if log := klog.V(4); log.Enabled() {
+		log.InfoS("Call", "method", method, "request", loggable(request))
+	}
+	response, err := handle(ctx, request)
+	err = toStatus(err)
+	if err != nil {
+		klog.InfoS("Call failed", "method", method, "code", status.Code(err).String(), "reason", status.Convert(err).Message())
+	}
+	if o.Called != nil {
+		o.Called(method, status.Code(err).String(), time.Since(began))
+	}
+	return response, err
+}

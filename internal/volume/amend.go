@@ -1,0 +1,116 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+const maxReasonLength = 1024
+
+// Held reports whether a hold keeps the volume from being deleted.
+func (r Record) Held() bool { return r.Hold.Reason != "" }
+
+// CheckReason refuses what cannot stand as the reason for a hold or an abandon.
+func CheckReason(reason string) error {
+	if strings.TrimSpace(reason) == "" || len(reason) > maxReasonLength {
+		return problem.Invalid.Errorf("a reason must have 1 to %d bytes: give one with --reason", maxReasonLength)
+	}
+	return nil
+}
+
+// changeReady fails once a scrub has begun, so of an operator and a delete that
+// race, exactly one has their way.
+func (l *Lifecycle) changeReady(ctx context.Context, id ID, change func(*Record)) (Record, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		err := v.Update(func(r *Record) error { change(r); return r.usable() })
+		return v.Record, err
+	})
+}
+
+// Hold keeps every delete from the volume until Unhold.
+func (l *Lifecycle) Hold(ctx context.Context, id ID, reason string) (Record, error) {
+	if err := CheckReason(reason); err != nil {
+		return Record{}, err
+	}
+	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{reason, cmp.Or(r.Hold.Since, time.Now().UTC())} })
+}
+
+// Unhold lets deletes through again. It starts none.
+func (l *Lifecycle) Unhold(ctx context.Context, id ID) (Record, error) {
+	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{} })
+}
+
+// Restore clears the grace period, so that a later delete has a whole one again.
+func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
+	return l.changeReady(ctx, id, func(r *Record) { r.GraceEnds = time.Time{} })
+}
+
+// EndGrace lets the next delete scrub at once, unless there is a hold.
+func (l *Lifecycle) EndGrace(ctx context.Context, id ID) (Record, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		err := v.Update(func(r *Record) error {
+			if r.State == Ready && r.Spec.GraceSeconds > 0 && !r.Held() {
+				// Well in the past, as the clock of the node that deletes may lag.
+				r.GraceEnds = r.Created.Add(-time.Hour)
+			}
+			return r.waits()
+		})
+		return v.Record, err
+	})
+}
+
+// Abandon gives up on a volume's scrub and certifies that. The data stays where
+// it is, and is never handed on. A scrub that is running stops at its next checkpoint.
+func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, error) {
+	if err := CheckReason(reason); err != nil {
+		return nil, err
+	}
+	return withVolume(ctx, l, id, func(v *Volume) ([]byte, error) {
+		var e Eraser // a recycled PV has no lock to take and, abandoned, nothing to free
+		if v.Kind != KindRecycled {
+			b, err := v.backing()
+			if err != nil {
+				return nil, err
+			}
+			e = b
+		}
+		if e != nil && v.State.before(Scrubbing) {
+			// An image that cannot even be opened is the very case for this.
+			locked, err := l.lockIdle(v, e.Traits(), false)
+			if errors.Is(err, problem.Refused) || errors.Is(err, problem.InProgress) {
+				return nil, err
+			}
+			defer pool.Unlock(locked)
+		}
+		now := time.Now().UTC()
+		err := v.Update(func(r *Record) error {
+			if r.State == Verified {
+				if r.Scrub.Result.Outcome == certificate.Abandoned {
+					return nil
+				}
+				return problem.Refused.Errorf("the scrub of %s has finished, so there is nothing to abandon: delete it", r)
+			}
+			if err := r.waits(); err != nil {
+				return err
+			}
+			r.State, r.Scrub.Result = Verified, Abandoned(reason)
+			r.Scrub.Started, r.Scrub.Updated, r.Scrub.Node = cmp.Or(r.Scrub.Started, now), now, l.o.Node
+			r.Scrub.Attempt++
+			return nil
+		})
+		if err == nil {
+			err = l.release(ctx, v, e)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return v.Site.Certificate(id.String())
+	})
+}

@@ -1,0 +1,163 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// Capacity is the largest volume that a class could get now. A class that
+// Create would refuse gets ample room: with none, its claim would wait for a
+// node in silence and never hear the reason.
+func (l *Lifecycle) Capacity(ctx context.Context, parameters map[string]string) (int64, error) {
+	c, err := ParseClass(parameters)
+	if err != nil {
+		return MaxSize, nil
+	}
+	p, err := l.PoolNamed(c.Pool)
+	if err != nil {
+		return MaxSize, nil
+	}
+	return pool.Do(ctx, p.Pool, func(site *pool.Site) (int64, error) {
+		at := place{p, site}
+		if _, _, err := at.plan(ctx, c, nil); errors.Is(err, problem.Invalid) {
+			return MaxSize, nil
+		}
+		room, err := at.room(ctx)
+		if err == nil && room > 1<<20 { // so that rounding a request up cannot overshoot
+			room &^= 1<<20 - 1
+		}
+		return max(room, 0), err
+	})
+}
+
+// Space is a pool's fill.
+type Space struct {
+	Total     int64 `json:"totalBytes,omitempty"` // unknown for a volume group
+	Free      int64 `json:"freeBytes"`
+	Available int64 `json:"availableBytes"` // for new volumes
+}
+
+// Space measures the pool.
+func (p *Pool) Space(ctx context.Context) (Space, error) {
+	return pool.Do(ctx, p.Pool, func(site *pool.Site) (s Space, err error) {
+		if s.Available, err = (place{p, site}).room(ctx); err != nil || p.Group != nil {
+			return Space{Free: s.Available, Available: s.Available}, err
+		}
+		s.Available = max(s.Available, 0)
+		s.Total, s.Free, err = site.Space()
+		return s, err
+	})
+}
+
+// room is what is neither used nor promised. It is negative if too much is
+// promised. A volume keeps its promise until it is released.
+func (at place) room(ctx context.Context) (int64, error) {
+	if at.Group != nil {
+		return at.Group.Free(ctx)
+	}
+	promises, err := at.site.Promises()
+	if err != nil {
+		return 0, err
+	}
+	images := map[string]string{}
+	if len(promises) > 0 {
+		entries, err := os.ReadDir(at.site.DataDir())
+		if err != nil {
+			return 0, err
+		}
+		for _, e := range entries {
+			images[tokenIn(e.Name())] = at.site.DataDir() + "/" + e.Name()
+		}
+	}
+	var promised, written int64
+	for _, p := range promises {
+		promised += p.Bytes
+		if id, err := ParseID(p.ID); err == nil {
+			written += min(at.written(id, images[id.token]), p.Bytes)
+		}
+	}
+	// Last, so that a write in between counts twice and not never.
+	_, free, err := at.site.Space()
+	return at.overcommitted(free+written) - promised, err
+}
+
+func (at place) overcommitted(bytes int64) int64 {
+	return int64(min(float64(bytes)*max(at.Config.Overcommit, 1), 1<<62))
+}
+
+// written is at most how much of its promise an image has used.
+func (at place) written(id ID, image string) int64 {
+	if at.site.Remote {
+		entry, err := at.site.Entry(id.hash)
+		if err != nil {
+			return 0
+		}
+		defer entry.Close()
+		if holders := entry.Holders(); len(holders) > 0 {
+			return holders[0].Allocated
+		}
+	}
+	bytes, _ := allocated(image)
+	return bytes
+}
+
+func allocated(path string) (int64, error) {
+	var st unix.Stat_t
+	err := unix.Lstat(path, &st)
+	return st.Blocks * 512, err
+}
+
+// tokenIn finds the token in a name on disk.
+func tokenIn(name string) string {
+	name = strings.TrimSuffix(name, ".img")
+	return name[strings.LastIndexByte(name, '_')+1:]
+}
+
+// admit checks that the pool has room for v to go from one size to another,
+// and sets that aside for an image.
+func (v *Volume) admit(ctx context.Context, traits Traits, size, before int64) error {
+	at, promise, more := v.place(), pool.Promise{ID: v.ID.String(), Bytes: size}, size-before
+	unpromised := more
+	at.admitting.Lock()
+	defer at.admitting.Unlock()
+	if traits.Image && v.Kind == KindVolume {
+		// Promise, then count: of two processes that race, each sees the other.
+		if err := v.Site.Promise(promise, before); err != nil {
+			return err
+		}
+		unpromised = 0
+	}
+	if at.plainlyFits(unpromised) {
+		return nil
+	}
+	room, err := at.room(ctx)
+	if err == nil && room < unpromised {
+		fix := "ask for less, delete volumes or add space"
+		if at.Group == nil {
+			fix += ", or set the pool's overcommit"
+		}
+		err = problem.NoSpace.Errorf("%s needs %s, and pool %s has %s that is neither used nor promised: %s",
+			v, bytesText(more), v.Site.Name, bytesText(room+more-unpromised), fix)
+	}
+	if err != nil && unpromised == 0 && before != 0 {
+		return errors.Join(err, v.Site.Promise(pool.Promise{ID: promise.ID, Bytes: before}, size))
+	}
+	return err
+}
+
+// plainlyFits spares a pool with room to spare a look at every image.
+func (at place) plainlyFits(bytes int64) bool {
+	if at.Group != nil {
+		return false
+	}
+	promised, err := at.site.RoughlyPromised()
+	_, free, spaceErr := at.site.Space()
+	return err == nil && spaceErr == nil && promised+bytes <= at.overcommitted(free)/2
+}

@@ -1,0 +1,216 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// Request asks for a volume.
+type Request struct {
+	Name   string
+	Class  Class
+	Uses   []Target // without paths
+	Size   Range
+	Source ID // a snapshot or a volume to copy, if any
+}
+
+// order is a volume or a snapshot to be made.
+type order struct {
+	kind       Kind
+	name       string
+	allowInUse bool
+	// draft gives the record to start from, or refuses.
+	draft func(context.Context) (Record, error)
+	// fits refuses a record that was made for another request.
+	fits func(Record) error
+}
+
+// Create makes a volume, or finds the one that the same request made. After an
+// error that is neither InProgress nor Unavailable, nothing is left behind.
+func (l *Lifecycle) Create(ctx context.Context, r Request) (Record, error) {
+	p, err := l.PoolNamed(r.Class.Pool)
+	if err != nil {
+		return Record{}, err
+	}
+	b, spec, err := p.choose(r.Class, r.Uses)
+	if err != nil {
+		return Record{}, err
+	}
+	at := place{Pool: p}
+	if at.site, err = p.Open(ctx); err != nil {
+		return Record{}, err
+	}
+	if _, err := pool.Do(ctx, p.Pool, func(*pool.Site) (Spec, error) {
+		_, spec, err := at.plan(ctx, r.Class, r.Uses)
+		return spec, err
+	}); err != nil {
+		return Record{}, err
+	}
+	return l.fill(ctx, at, order{
+		kind: KindVolume, name: r.Name,
+		draft: func(ctx context.Context) (rec Record, err error) {
+			rec = Record{Claim: r.Class.Claim, Spec: spec}
+			var from Record
+			if !r.Source.IsZero() {
+				if from, err = l.source(ctx, at, r.Source); err != nil {
+					return rec, err
+				}
+			}
+			if rec.Size, err = r.Size.size(b.Traits(), spec.FSType, cmp.Or(from.Size, defaultSize)); err == nil && !r.Source.IsZero() {
+				err = rec.descendFrom(from)
+			}
+			return rec, err
+		},
+		fits: func(have Record) error {
+			if have.Spec != spec || have.Source != r.Source || !r.Size.holds(have.Size) {
+				return problem.Conflict.Errorf("%s exists with another size, class or source: delete it, or use another name", have)
+			}
+			return nil
+		},
+	})
+}
+
+// fill runs an order in the background and waits for it.
+func (l *Lifecycle) fill(ctx context.Context, at place, o order) (Record, error) {
+	if len(o.name) > MaxNameLength || !utf8.ValidString(o.name) {
+		return Record{}, problem.Invalid.Errorf("a name must be UTF-8 of at most %d bytes: shorten it", MaxNameLength)
+	}
+	key := nameHash(o.kind, o.name)
+	// A caller whose time is up has gone, so only one that waited reads this.
+	var made Record
+	err := l.jobs.queue(ctx, task{
+		key: "make " + at.site.Identity + key, as: at.site.As, status: at.Silent(),
+		work: func(ctx context.Context, j *job) error {
+			v, isNew, err := l.findOrInsert(ctx, at, key, o)
+			if err != nil {
+				return err
+			}
+			defer v.close()
+			err = l.finish(ctx, j, v, isNew, o)
+			made = v.Record
+			return err
+		},
+	})
+	if err != nil {
+		return Record{}, err
+	}
+	return made, nil
+}
+
+func (l *Lifecycle) findOrInsert(ctx context.Context, at place, key string, o order) (v *Volume, isNew bool, err error) {
+	if v, err = at.byKey(key); !errors.Is(err, errNoRecord) {
+		return v, false, askAgain(err)
+	}
+	r, err := o.draft(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	if r.Installation, err = l.o.Installation(ctx); err != nil {
+		return nil, false, askAgain(err)
+	}
+	r.ID, r.Kind, r.Name = newID(at.site.Identity, o.kind, o.name), o.kind, o.name
+	r.NameOnDisk, r.State, r.Created = nameOnDisk(r.ID, o.name, r.Claim), Creating, time.Now().UTC()
+	switch v, err = at.insert(r); {
+	case errors.Is(err, fs.ErrExist):
+		v, err = at.byKey(key)
+		return v, false, askAgain(err)
+	case pool.Full(err):
+		return nil, false, problem.NoSpace.Errorf("pool %s is full: delete volumes or add space", at.site.Name)
+	}
+	return v, true, askAgain(err)
+}
+
+// askAgain is for a failure that may have left something behind. Any other kind
+// would tell the provisioner that nothing exists, and it would leak.
+func askAgain(err error) error {
+	if err == nil || transient(err) {
+		return err
+	}
+	return problem.Unavailable.Errorf("%w", err)
+}
+
+func transient(err error) bool {
+	var kind problem.Kind
+	return errors.As(err, &kind) && (kind == problem.InProgress || kind == problem.Unavailable) || errors.Is(err, context.Canceled)
+}
+
+// finish takes a record to ready, or away.
+func (l *Lifecycle) finish(ctx context.Context, j *job, v *Volume, isNew bool, o order) error {
+	if v.State == Creating || v.Scrub.HalfMade {
+		if err := v.lockWork(); err != nil {
+			return askAgain(err)
+		}
+	}
+	if v.Scrub.HalfMade { // it has no PV, so no delete will come for it
+		if err := l.erase(ctx, j, v); err != nil {
+			return askAgain(err)
+		}
+		return problem.InProgress.Errorf("what a failed attempt left of %s has now been scrubbed: ask again", v)
+	}
+	if !v.State.before(Scrubbing) {
+		return problem.InProgress.Errorf("an earlier %s is still being scrubbed: its name is free once that has ended", v)
+	}
+	if err := o.fits(v.Record); err != nil {
+		return err
+	}
+	if v.State == Ready {
+		return askAgain(v.entry.Sync())
+	}
+	j.report(problem.InProgress.Errorf("%s is still being made: ask again", v))
+	touched, err := l.build(ctx, v, isNew, o.allowInUse)
+	if err == nil || transient(err) && (touched || !isNew) {
+		return err
+	}
+	var cleanErr error
+	if touched || !isNew {
+		cleanErr = l.erase(ctx, j, v)
+	} else {
+		cleanErr = l.forget(v)
+	}
+	if cleanErr != nil {
+		return problem.Unavailable.Errorf("%w; and what was made of it could not be cleared yet: %w", err, cleanErr)
+	}
+	if pool.Full(err) {
+		return problem.NoSpace.Errorf("pool %s is full: delete volumes or add space: %w", v.Site.Name, err)
+	}
+	return err
+}
+
+// build makes the storage, and reports whether it got as far as touching any.
+func (l *Lifecycle) build(ctx context.Context, v *Volume, isNew, allowInUse bool) (touched bool, err error) {
+	b, err := v.backing()
+	if err != nil {
+		return false, err
+	}
+	if !v.Source.IsZero() {
+		return l.buildCopy(ctx, v, b, isNew, allowInUse)
+	}
+	// What an earlier attempt made has taken its room already.
+	if isNew || b.Traits().Image {
+		if err := v.admit(ctx, b.Traits(), v.Size, 0); err != nil {
+			return false, err
+		}
+	}
+	if err := b.Create(ctx, v); err != nil {
+		return true, fmt.Errorf("cannot make %s: %w", v, err)
+	}
+	return true, v.markReady(func(*Record) {})
+}
+
+func (v *Volume) markReady(also func(*Record)) error {
+	return askAgain(v.Update(func(r *Record) error {
+		if r.State == Creating {
+			r.State = Ready
+			also(r)
+		}
+		return r.usable()
+	}))
+}

@@ -1,0 +1,229 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+)
+
+// ErrNotEmpty is Free's answer when data has appeared since the scrub.
+var ErrNotEmpty = errors.New("data has appeared since the scrub")
+
+// ErrWaiting marks a delete that a hold or a grace period keeps back, which is
+// no failure.
+var ErrWaiting = errors.New("its delete waits")
+
+// Delete scrubs a volume and releases it, and returns nil only once its
+// certificate is durable. If ctx ends before that, the scrub goes on and the
+// error tells how far it is.
+func (l *Lifecycle) Delete(ctx context.Context, kind Kind, id ID) error {
+	at, err := l.placeOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	return l.jobs.join(ctx, task{
+		key: "delete " + string(kind) + id.String(), as: at.site.As,
+		status: problem.InProgress.Errorf("the delete of volume %s has begun: ask again", id),
+		work: func(ctx context.Context, j *job) error {
+			v, err := at.byID(id)
+			if err == nil {
+				if v.Kind != kind {
+					err = problem.Invalid.Errorf("%s is the id of %s, which is no %s: nothing was deleted", id, v, kind)
+				} else if err = v.lockWork(); err == nil {
+					err = l.erase(ctx, j, v)
+				}
+				v.close()
+			}
+			if errors.Is(err, errNoRecord) {
+				return l.settleUnrecorded(ctx, at, kind, id)
+			}
+			return err
+		},
+	})
+}
+
+// erase takes a volume whose work lock is held from any state to released.
+func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume) error {
+	e, err := l.eraser(v)
+	if err != nil {
+		return err
+	}
+	if v.State != Verified {
+		err = l.overwrite(ctx, j, v, e)
+	}
+	if err == nil {
+		err = l.release(ctx, v, e)
+	}
+	switch {
+	case errors.Is(err, ErrWaiting):
+		l.emit(v, Event{What: DeleteWaits, Err: err})
+	case err != nil && !v.State.before(Scrubbing) && ctx.Err() == nil && !errors.Is(err, errNoRecord):
+		err = l.noteFailure(v, err)
+	}
+	return err
+}
+
+// overwrite takes a volume to verified, under its lock.
+func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser) error {
+	if err := v.waits(); err != nil {
+		return err
+	}
+	locked, err := l.lockIdle(v, e.Traits(), false)
+	if err != nil && !errors.Is(err, errNoImage) {
+		return err
+	}
+	defer pool.Unlock(locked)
+	if err := l.begin(ctx, v); err != nil || v.State == Verified {
+		return err
+	}
+	j.report(v.scrubStatus(v.Scrub.Progress()))
+	l.emit(v, Event{What: ScrubStarted})
+	return l.runScrub(ctx, j, v, e, locked)
+}
+
+// waits gives ErrWaiting while a hold or a grace period applies.
+func (r Record) waits() error {
+	switch {
+	case !r.State.before(Scrubbing):
+		return nil
+	case r.Held():
+		return problem.Refused.Errorf("%s is on hold (%q), so %w: `kubectl cleanslate unhold %s` lets it go on", r, r.Hold.Reason, ErrWaiting, r.Name)
+	case time.Now().Before(r.GraceEnds):
+		return problem.Refused.Errorf("%s is in its grace period, so %w until %s: `kubectl cleanslate restore %s` brings it back, and `kubectl cleanslate delete %[4]s --now` scrubs it at once",
+			r, ErrWaiting, r.GraceEnds.Format(time.RFC3339), r.Name)
+	}
+	return nil
+}
+
+// begin records the intent to scrub, or starts the grace period. The lock is held.
+func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
+	var claim Claim
+	if v.State == Ready && l.o.BeforeDelete != nil {
+		if claim, err = l.o.BeforeDelete(ctx, v.Record); err != nil {
+			return err
+		}
+	}
+	now := time.Now().UTC()
+	err = v.Update(func(r *Record) error {
+		r.Claim = cmp.Or(claim, r.Claim)
+		if r.State == Ready && !r.Held() && r.Spec.GraceSeconds > 0 && r.GraceEnds.IsZero() {
+			r.GraceEnds = now.Add(time.Duration(r.Spec.GraceSeconds) * time.Second)
+		}
+		if r.waits() != nil || r.State == Verified {
+			return nil
+		}
+		if r.State != Scrubbing {
+			r.Scrub = Scrub{Started: now, HalfMade: r.State == Creating}
+		}
+		r.State, r.Scrub.Node, r.Scrub.Updated = Scrubbing, l.o.Node, now
+		r.Scrub.Attempt++
+		return nil
+	})
+	if err == nil && v.State.before(Scrubbing) {
+		// The grace period may have run out this very moment.
+		return cmp.Or(v.waits(), problem.InProgress.Errorf("the grace period of %s has just ended: ask again", v))
+	}
+	return err
+}
+
+func (l *Lifecycle) runScrub(ctx context.Context, j *job, v *Volume, e Eraser, locked *os.File) error {
+	t := v.pool.newTurn(v.Scrub.Started)
+	defer l.track(v.ID, t)()
+	if err := t.throttle(ctx, 0); err != nil {
+		return err
+	}
+	at := v.Record // for other goroutines, as v changes
+	// save fails once the scrub was abandoned, or taken over while we were cut off.
+	save := func(c scrub.Checkpoint, result Result) error {
+		before, now := v.Scrub.Checkpoint.Bytes, time.Now().UTC()
+		err := v.Update(func(r *Record) error {
+			if r.Scrub.Attempt != at.Scrub.Attempt {
+				return problem.InProgress.Errorf("the scrub of %s has passed to someone else: ask again", r)
+			}
+			r.Scrub.Checkpoint, r.Scrub.Result, r.Scrub.Updated, r.Scrub.Failure = c, result, now, ""
+			if result.Outcome != "" {
+				r.State = Verified
+			}
+			return nil
+		})
+		if err == nil {
+			l.emit(v, Event{What: ScrubAdvanced, Bytes: max(c.Bytes-before, 0)})
+		}
+		return err
+	}
+	var mu sync.Mutex
+	var paused string
+	result, c, err := e.Scrub(ctx, v, locked, scrub.Options{
+		From: v.Scrub.Checkpoint, As: v.Site.As, MakeRoom: v.Site.MakeRoom, Throttle: t.throttle,
+		Save: func(c scrub.Checkpoint) error { return save(c, Result{}) },
+		Progress: func(p scrub.Progress) {
+			mu.Lock()
+			defer mu.Unlock()
+			status := at.scrubStatus(p)
+			j.report(status)
+			if p.Paused != "" && paused == "" {
+				l.observe(Event{What: ScrubPaused, Pool: v.Site.Name, Record: at, Err: status})
+			}
+			paused = p.Paused
+		},
+	})
+	t.end()
+	if err != nil {
+		return err
+	}
+	return save(c, result)
+}
+
+// Progress is how far the scrub has durably come.
+func (s Scrub) Progress() scrub.Progress {
+	return scrub.Progress{Files: s.Checkpoint.Files, Bytes: s.Checkpoint.Bytes, Total: s.Checkpoint.Total}
+}
+
+// ProgressText puts progress into words.
+func ProgressText(p scrub.Progress) string {
+	text := bytesText(p.Bytes)
+	if p.Total > 0 {
+		text += fmt.Sprintf(" of %s (%d%%)", bytesText(p.Total), min(int64(100*float64(p.Bytes)/float64(p.Total)), 99))
+	}
+	text += " overwritten and read back"
+	if p.Files > 0 {
+		text += fmt.Sprintf(", %d files", p.Files)
+	}
+	if p.Paused != "" {
+		text += "; paused: " + p.Paused
+	}
+	return text
+}
+
+func (r Record) scrubStatus(p scrub.Progress) error {
+	text := ProgressText(p)
+	if r.Scrub.Failure != "" {
+		text += "; the last attempt failed: " + r.Scrub.Failure
+	}
+	return problem.InProgress.Errorf("scrubbing %s on node %s: %s", r, r.Scrub.Node, text)
+}
+
+// noteFailure keeps the reason where operators look for it.
+func (l *Lifecycle) noteFailure(v *Volume, cause error) error {
+	if errors.Is(cause, problem.InProgress) {
+		return cause
+	}
+	_ = v.Update(func(r *Record) error {
+		r.Scrub.Failure = fmt.Sprintf("%.1000s", cause.Error())
+		return nil
+	})
+	err := fmt.Errorf("%s stays unreleased: %w", v, cause)
+	if errors.Is(err, scrub.ErrBlocked) {
+		err = problem.Refused.Errorf("%w", err)
+	}
+	l.emit(v, Event{What: ScrubFailed, Err: err})
+	return err
+}

@@ -1,0 +1,86 @@
+package volume
+
+import (
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+)
+
+// Happening is what an Event tells of.
+type Happening string
+
+const (
+	DeleteWaits   Happening = "DeleteWaits"   // on a hold or a grace period; Err says which
+	ScrubStarted  Happening = "ScrubStarted"  // or resumed
+	ScrubAdvanced Happening = "ScrubAdvanced" // at each checkpoint
+	ScrubPaused   Happening = "ScrubPaused"   // Err says why
+	ScrubFailed   Happening = "ScrubFailed"   // Err says why
+	Released      Happening = "Released"      // with Certificate
+	LockLost      Happening = "LockLost"      // repeated while this node holds on; Record may have only its ID
+)
+
+// Event is news of a volume.
+type Event struct {
+	What   Happening
+	Pool   string
+	Record Record
+
+	Err         error
+	Bytes       int64 // verified since the last ScrubAdvanced
+	Certificate certificate.Certificate
+	Targets     []string // that a lost lock leaves stranded
+	Repeated    bool     // this loss has been told before
+}
+
+func (l *Lifecycle) emit(v *Volume, e Event) {
+	e.Pool, e.Record = v.Site.Name, v.Record
+	l.observe(e)
+}
+
+func (l *Lifecycle) observe(e Event) {
+	about := []any{"event", e.What, "pool", e.Pool, "volume", e.Record.Name, "id", e.Record.ID}
+	switch {
+	case e.What == ScrubAdvanced || e.Repeated:
+	case e.What == ScrubFailed || e.What == LockLost:
+		klog.ErrorS(e.Err, "Volume needs attention", about...)
+	case e.Err != nil:
+		klog.InfoS("Volume waits", append(about, "reason", e.Err.Error())...)
+	default:
+		klog.InfoS("Volume moved on", about...)
+	}
+	if l.o.Observe != nil {
+		l.o.Observe(e)
+	}
+}
+
+// Running is a scrub that this process has in hand.
+type Running struct {
+	Pool    string
+	Started time.Time // by any process
+	Queued  bool      // it waits for its turn
+}
+
+// Scrubs lists them.
+func (l *Lifecycle) Scrubs() []Running {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var all []Running
+	for _, t := range l.scrubs {
+		all = append(all, Running{t.pool, t.started, t.queued.Load()})
+	}
+	return all
+}
+
+func (l *Lifecycle) track(id ID, t *turn) (done func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.scrubs[id] = t
+	return func() {
+		t.end()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.scrubs, id)
+	}
+}

@@ -1,0 +1,106 @@
+package volume
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// errNoImage says that there is nothing to lock.
+var errNoImage = problem.NotFound.Errorf("its image is missing")
+
+// lock takes the volume's lock and then reads the record afresh, because what
+// was read before the lock says nothing. It gives pool.ErrLocked if it is held.
+//
+// An image is its own lock, so the server rejects the writes of a node that
+// lost it. Anything else has a lock file, which only detects use.
+func (v *Volume) lock(traits Traits, shared bool) (*os.File, error) {
+	var f *os.File
+	var err error
+	if traits.Image {
+		if f, err = v.Site.Lock(v.ImagePath(), shared); errors.Is(err, fs.ErrNotExist) {
+			err = errNoImage
+		}
+	} else {
+		f, err = v.entry.Lock(v.ID.String()+".lock", shared)
+	}
+	if reloadErr := v.reload(); reloadErr != nil {
+		err = reloadErr
+	}
+	if err != nil {
+		pool.Unlock(f)
+		return nil, err
+	}
+	if !shared && !v.Site.Unlocked {
+		for _, h := range v.entry.Holders() { // left by nodes that died
+			_ = v.entry.DropHolder(h.Node)
+		}
+	}
+	return f, nil
+}
+
+// lockIdle takes the lock of a volume that no one has published, or says who has.
+func (l *Lifecycle) lockIdle(v *Volume, traits Traits, shared bool) (*os.File, error) {
+	// Two mounts of one export on one host can both be granted a lock.
+	a, err := attachment.Find(v.ID.token)
+	if err != nil {
+		return nil, err
+	}
+	if a.Lock != "" || len(a.Targets) > 0 || len(a.Foreign) > 0 {
+		return nil, problem.Refused.Errorf("%s is in use on node %s (%s): delete its pod, or end what holds it", v, l.o.Node, a.Users())
+	}
+	f, err := v.lock(traits, shared)
+	if errors.Is(err, pool.ErrLocked) {
+		err = v.inUse()
+	}
+	return f, err
+}
+
+// inUse explains a lock that someone else has.
+func (v *Volume) inUse() error {
+	var nodes []string
+	for _, h := range v.entry.Holders() {
+		nodes = append(nodes, h.Node)
+	}
+	if len(nodes) == 0 {
+		return problem.InProgress.Errorf("%s is locked by a copy, a delete or a node that is just taking it: ask again", v)
+	}
+	fix := "delete its pod"
+	if v.Site.Remote {
+		fix += ", or if that node is dead, wait for its lease to end"
+	}
+	return problem.Refused.Errorf("%s is in use on node %s: %s", v, strings.Join(nodes, " and node "), fix)
+}
+
+// leaveNote tells others which node has the lock. A volume works without it.
+func (l *Lifecycle) leaveNote(v *Volume) {
+	for _, h := range v.entry.Holders() {
+		if h.Node == l.o.Node {
+			return
+		}
+	}
+	h := pool.Holder{Node: l.o.Node, Since: time.Now().UTC()}
+	h.Allocated, _ = allocated(v.ImagePath())
+	_ = v.entry.PutHolder(h)
+}
+
+// lockWork keeps other processes from building or scrubbing the volume.
+func (v *Volume) lockWork() error {
+	err := v.entry.LockWork()
+	if reloadErr := v.reload(); reloadErr != nil {
+		return reloadErr
+	}
+	if !errors.Is(err, pool.ErrLocked) {
+		return err
+	}
+	if v.State.before(Scrubbing) {
+		return problem.InProgress.Errorf("another call is working on %s: ask again", v)
+	}
+	return v.scrubStatus(v.Scrub.Progress())
+}

@@ -1,0 +1,197 @@
+// Package volume owns the life of a volume: creating, ready, scrubbing,
+// verified, released. One state machine serves every backing, snapshots and
+// recycled PVs. It knows neither CSI nor Kubernetes, and no backing by name.
+package volume
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// Pool is a pool and the ways in which it can hold a volume.
+type Pool struct {
+	*pool.Pool
+	Backings []Backing // in order of preference
+	Group    Group     // nil if volumes lie in the pool's own filesystem
+
+	turns   *turns
+	limiter *rate.Limiter
+	// admitting orders the checks for space, so that when two volumes want the
+	// last of it, one gets it.
+	admitting sync.Mutex
+}
+
+// Options wire a Lifecycle to its surroundings.
+type Options struct {
+	Node     string
+	StateDir string
+	Pools    []*Pool
+	// Recycler erases what Recycle is given.
+	Recycler Eraser
+
+	Installation func(context.Context) (string, error)
+	SigningKey   func(context.Context) (ed25519.PrivateKey, error)
+
+	// BeforeDelete, if set, can refuse to let a scrub start. Otherwise it gives
+	// the claim that was really bound, or the zero Claim.
+	BeforeDelete func(context.Context, Record) (Claim, error)
+	// Observe, if set, must not block.
+	Observe func(Event)
+	// UnpublishOnLostLock is for a node that has no kubelet to do it.
+	UnpublishOnLostLock bool
+}
+
+// Lifecycle runs the volumes of a set of pools. Any number of processes may
+// have one on the same pools.
+type Lifecycle struct {
+	o    Options
+	jobs *jobs
+
+	mu     sync.Mutex
+	scrubs map[ID]*turn
+}
+
+// New touches no pool: only a request does.
+func New(o Options) *Lifecycle {
+	for _, p := range o.Pools {
+		p.turns = &turns{free: max(p.Config.Scrub.Concurrency, 1)}
+		if limit := p.Config.Scrub.BytesPerSecond; limit > 0 {
+			p.limiter = rate.NewLimiter(rate.Limit(limit), int(max(limit/20, 64<<10)))
+		}
+	}
+	return &Lifecycle{o: o, jobs: newJobs(), scrubs: map[ID]*turn{}}
+}
+
+// Greet opens each pool once, so that a new one is marked and a fault is logged
+// at the start. It waits only briefly: a pool that is away is served when it is back.
+func (l *Lifecycle) Greet(ctx context.Context) {
+	var wg sync.WaitGroup
+	for _, p := range l.o.Pools {
+		wg.Go(func() {
+			if site, err := p.Open(ctx); err != nil {
+				klog.ErrorS(err, "Pool is not ready", "pool", p.Config.Name)
+			} else {
+				klog.InfoS("Pool is ready", "pool", site.Name, "identity", site.Identity)
+			}
+		})
+	}
+	greeted := make(chan struct{})
+	go func() { wg.Wait(); close(greeted) }()
+	select {
+	case <-greeted:
+	case <-time.After(2 * time.Second):
+	}
+}
+
+// Stop interrupts background work, and waits for it while ctx lasts. A scrub
+// goes on from its checkpoint when it is asked for again.
+func (l *Lifecycle) Stop(ctx context.Context) { l.jobs.stop(ctx) }
+
+// Node is the name of this node.
+func (l *Lifecycle) Node() string { return l.o.Node }
+
+// Pools lists the pools in the order of the config.
+func (l *Lifecycle) Pools() []*Pool { return l.o.Pools }
+
+// PoolNamed finds a pool. The name may be empty where there is only one.
+func (l *Lifecycle) PoolNamed(name string) (*Pool, error) {
+	var names []string
+	for _, p := range l.o.Pools {
+		if p.Config.Name == name || name == "" && len(l.o.Pools) == 1 {
+			return p, nil
+		}
+		names = append(names, p.Config.Name)
+	}
+	if name == "" {
+		return nil, problem.Invalid.Errorf("there are several pools: set pool to one of %s", strings.Join(names, ", "))
+	}
+	return nil, problem.Invalid.Errorf("there is no pool %.64q: set pool to one of %s", name, strings.Join(names, ", "))
+}
+
+// errUnknownPool marks an id that may well be good on another node.
+var errUnknownPool = errors.New("no pool here has that identity")
+
+// poolOf goes by the pins, so that a pool that hangs holds up no other.
+func (l *Lifecycle) poolOf(ctx context.Context, id ID) (*Pool, error) {
+	if i := slices.IndexFunc(l.o.Pools, func(p *Pool) bool { return p.Identity() == id.pool }); i >= 0 {
+		return l.o.Pools[i], nil
+	}
+	var unpinned []*Pool
+	for _, p := range l.o.Pools {
+		switch identity, err := p.Repin(ctx); {
+		case err != nil:
+			return nil, err
+		case identity == id.pool:
+			return p, nil
+		case identity == "":
+			unpinned = append(unpinned, p)
+		}
+	}
+	var unreachable error
+	for _, p := range unpinned {
+		if site, err := p.Open(ctx); err != nil {
+			unreachable = err
+		} else if site.Identity == id.pool {
+			return p, nil
+		}
+	}
+	if unreachable != nil {
+		return nil, unreachable
+	}
+	return nil, l.unknownPool(id)
+}
+
+func (l *Lifecycle) unknownPool(id ID) error {
+	return problem.Refused.Errorf("volume %s belongs to pool %s, and on node %s %w: bring its disk or export back, or if that is lost for good, run `kubectl cleanslate abandon` on its PV",
+		id, id.pool, l.o.Node, errUnknownPool)
+}
+
+// place is a pool that was just found to be there.
+type place struct {
+	*Pool
+	site *pool.Site
+}
+
+func (l *Lifecycle) placeOf(ctx context.Context, id ID) (place, error) {
+	p, err := l.poolOf(ctx, id)
+	if err != nil {
+		return place{}, err
+	}
+	site, err := p.Open(ctx)
+	if err == nil && site.Identity != id.pool { // it has been replaced
+		err = l.unknownPool(id)
+	}
+	return place{p, site}, err
+}
+
+func (l *Lifecycle) eraser(v *Volume) (Eraser, error) {
+	if v.Kind == KindRecycled {
+		if l.o.Recycler == nil {
+			return nil, problem.Refused.Errorf("%s is a recycled PV, which only the cluster's recycler can scrub", v)
+		}
+		return l.o.Recycler, nil
+	}
+	return v.backing()
+}
+
+func (p *Pool) backingNamed(name string) (Backing, error) {
+	var names []string
+	for _, b := range p.Backings {
+		if b.Traits().Name == name {
+			return b, nil
+		}
+		names = append(names, b.Traits().Name)
+	}
+	return nil, problem.Invalid.Errorf("pool %s has no backing %.64q: set backing to %s", p.Config.Name, name, strings.Join(names, " or "))
+}

@@ -1,0 +1,132 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+const (
+	defaultSize   = 1 << 30
+	defaultFSType = "ext4"
+)
+
+// Range is the sizes that will do. A zero bound is no bound.
+type Range struct {
+	Least, Most int64
+}
+
+func (r Range) holds(size int64) bool { return size >= r.Least && (r.Most == 0 || size <= r.Most) }
+
+// size picks the smallest size in the range that a backing can give.
+func (r Range) size(traits Traits, fsType string, otherwise int64) (int64, error) {
+	if r.Least < 0 || r.Most < 0 || r.Most != 0 && r.Most < r.Least {
+		return 0, problem.Invalid.Errorf("no size is at least %d and at most %d bytes: correct the range", r.Least, r.Most)
+	}
+	if r.Least > MaxSize {
+		return 0, problem.OutOfRange.Errorf("%s is more than the limit of %s: ask for less", bytesText(r.Least), bytesText(MaxSize))
+	}
+	unit, size := max(traits.Unit, 1), r.Least
+	if size == 0 {
+		size = min(otherwise, cmp.Or(r.Most, otherwise)/unit*unit)
+	}
+	if traits.Smallest != nil {
+		size = max(size, traits.Smallest(fsType))
+	}
+	size = (max(size, 1) + unit - 1) / unit * unit
+	if !r.holds(size) {
+		return 0, problem.OutOfRange.Errorf("the nearest size that backing %s can give is %d bytes, over the limit of %d: raise the limit", traits.Name, size, r.Most)
+	}
+	return size, nil
+}
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// choose settles how a pool would hold a volume for these uses, or refuses.
+func (p *Pool) choose(c Class, uses []Target) (Backing, Spec, error) {
+	spec := Spec{
+		Mode: Filesystem, Erase: c.Erase, MinAssurance: c.MinAssurance, Permissions: c.Permissions,
+		GraceSeconds: int64((c.Grace + time.Second - 1) / time.Second), Encrypted: c.Encrypted,
+	}
+	for _, use := range uses {
+		spec.Mode, spec.FSType = use.Mode, cmp.Or(spec.FSType, use.FSType)
+	}
+	if spec.Mode == Filesystem {
+		spec.FSType = cmp.Or(spec.FSType, c.FSType)
+	}
+	wantsDevice := spec.Mode == Block || spec.FSType != "" || spec.Encrypted
+	b := p.Backings[max(0, slices.IndexFunc(p.Backings, func(b Backing) bool { return b.Traits().Device == wantsDevice }))]
+	if c.Backing != "" {
+		var err error
+		if b, err = p.backingNamed(c.Backing); err != nil {
+			return nil, Spec{}, err
+		}
+	}
+	traits := b.Traits()
+	spec.Backing = traits.Name
+	switch {
+	case spec.Encrypted && !traits.Image:
+		return nil, Spec{}, problem.Invalid.Errorf("backing %s cannot be encrypted: use backing: image in a directory or NFS pool, or leave encrypted out", traits.Name)
+	case spec.Mode == Block && !traits.Device:
+		return nil, Spec{}, problem.Invalid.Errorf("backing %s cannot serve volumeMode Block: use a class with backing: image, or volumeMode Filesystem", traits.Name)
+	case spec.FSType != "" && !traits.Device:
+		return nil, Spec{}, problem.Invalid.Errorf("backing %s has no filesystem of its own, so fsType %.32q cannot be honoured: leave the fsType out, or use backing: image", traits.Name, spec.FSType)
+	case spec.Mode == Filesystem && traits.Device:
+		spec.FSType = cmp.Or(spec.FSType, defaultFSType)
+	}
+	return b, spec, nil
+}
+
+// serves refuses a use that a volume with this spec cannot honour.
+func (at place) serves(ctx context.Context, b Backing, spec Spec, use Target) error {
+	switch {
+	case use.Mode != spec.Mode:
+		return problem.Invalid.Errorf("the volume has volumeMode %s and cannot be used as %s: ask for one mode", spec.Mode, use.Mode)
+	case use.FSType != "" && use.FSType != spec.FSType:
+		return problem.Invalid.Errorf("the volume has %s, not fsType %.32q: leave the fsType out", cmp.Or(spec.FSType, "no filesystem of its own"), use.FSType)
+	case use.Access == ManyNodes && b.Traits().Device:
+		return problem.Invalid.Errorf("backing %s serves one node at a time: ask for ReadWriteOnce or ReadWriteOncePod, or for many nodes use a directory on NFS", spec.Backing)
+	case use.Access == ManyNodes && !at.site.Remote:
+		return problem.Invalid.Errorf("pool %s is local to one node: ask for ReadWriteOnce, which that node's pods can share, or for many nodes use a directory on NFS", at.site.Name)
+	}
+	_, err := b.Assess(ctx, at.site, spec, use.Flags)
+	return err
+}
+
+// plan is choose, and every check that needs the pool but not its free space.
+func (at place) plan(ctx context.Context, c Class, uses []Target) (Backing, Spec, error) {
+	b, spec, err := at.choose(c, uses)
+	if err != nil {
+		return nil, Spec{}, err
+	}
+	for _, use := range uses {
+		if err := at.serves(ctx, b, spec, use); err != nil {
+			return nil, Spec{}, err
+		}
+	}
+	if spec.MinAssurance == "" {
+		return b, spec, nil
+	}
+	best, err := b.Assess(ctx, at.site, spec, nil)
+	if err == nil && !best.Meets(spec.MinAssurance) {
+		err = problem.Invalid.Errorf("minAssurance is %s, and backing %s in pool %s gives %s: lower minAssurance or pick another pool", spec.MinAssurance, spec.Backing, at.site.Name, best)
+	}
+	return b, spec, err
+}
+
+// Validate gives problem.Invalid for uses that an existing volume cannot honour.
+func (l *Lifecycle) Validate(ctx context.Context, id ID, uses []Target) error {
+	_, err := withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		b, err := v.backing()
+		for i := 0; err == nil && i < len(uses); i++ {
+			err = v.place().serves(ctx, b, v.Spec, uses[i])
+		}
+		return v.Record, err
+	})
+	return err
+}

@@ -1,0 +1,181 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+)
+
+// Overwritten is the result of a finished scrub of files.
+func Overwritten(c scrub.Checkpoint) Result {
+	r := Result{Outcome: certificate.Scrubbed, Assurance: certificate.InPlace, Method: certificate.Pattern}
+	if len(c.Caveats) > 0 {
+		r.Assurance = certificate.Logical
+	}
+	return r
+}
+
+// Removed is the result of erase: remove.
+func Removed() Result {
+	return Result{Outcome: certificate.Removed, Assurance: certificate.None, Method: certificate.Unlink, MayRemain: []certificate.Remnant{{
+		Code: "not-overwritten", Text: "The data was unlinked, not overwritten: it stays on the storage until its blocks are used again.",
+	}}}
+}
+
+// Missing is the result when the pool is there and the data is not.
+func Missing() Result {
+	return Result{Outcome: certificate.Missing, Assurance: certificate.None, Method: certificate.Nothing, MayRemain: []certificate.Remnant{{
+		Code: "not-found", Text: "The data was not where it belonged: it may have been moved, or deleted without a scrub.",
+	}}}
+}
+
+// Abandoned is the result when an operator gives up.
+func Abandoned(reason string) Result {
+	return Result{Outcome: certificate.Abandoned, Assurance: certificate.None, Method: certificate.Nothing, Reason: reason, MayRemain: []certificate.Remnant{{
+		Code: "abandoned", Text: "The scrub did not finish: what it had not reached is still on the storage.",
+	}}}
+}
+
+// Certificate states what the record of a verified volume says.
+func (r Record) Certificate(poolName string) certificate.Certificate {
+	s := r.Scrub
+	c := certificate.Certificate{
+		ID: r.ID.String(), Kind: string(r.Kind), Volume: r.Name,
+		Namespace: r.Claim.Namespace, Claim: r.Claim.Name, ClaimUID: r.Claim.UID,
+		Pool: poolName, Node: s.Node, Backing: r.Spec.Backing, SizeBytes: r.Size,
+		Created: r.Created, Started: s.Started, Finished: s.Updated,
+		Outcome: s.Result.Outcome, Assurance: s.Result.Assurance, Method: s.Result.Method,
+		KeyDestroyed: s.Result.KeyDestroyed, Reason: s.Result.Reason,
+		// A checkpoint counts only what was both overwritten and read back.
+		FilesOverwritten: s.Checkpoint.Files, FilesVerified: s.Checkpoint.Files,
+		BytesOverwritten: s.Checkpoint.Bytes, BytesVerified: s.Checkpoint.Bytes,
+		MayRemain: slices.Clone(s.Result.MayRemain),
+	}
+	if r.Foreign.Server != "" {
+		c.Location = r.Foreign.Server + ":" + r.Foreign.Path
+	}
+	for _, caveat := range s.Checkpoint.Caveats {
+		c.MayRemain = append(c.MayRemain, certificate.Remnant{Code: string(caveat), Text: caveat.Explain()})
+	}
+	c.MayRemain = append(c.MayRemain, certificate.BeyondReach())
+	return c
+}
+
+// release takes a verified volume away: certificate, then data, then record.
+func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
+	c := v.Certificate(v.Site.Name)
+	c.Copies = v.liveCopies()
+	if v.Site.Unlocked && v.Kind != KindRecycled {
+		c.MayRemain = append(c.MayRemain, certificate.Remnant{
+			Code: "unlocked", Text: "The pool has no locks between nodes, so use by another node during the scrub could not be ruled out.",
+		})
+	}
+	if err := v.entry.Sync(); err != nil {
+		return err
+	}
+	c, err := l.certify(ctx, v.place(), c)
+	if err != nil {
+		return err
+	}
+	if v.Scrub.Result.Outcome != certificate.Abandoned {
+		err := e.Free(ctx, v)
+		// A node that was cut off can come back and write into a directory.
+		for tries := 0; errors.Is(err, ErrNotEmpty) && tries < 3; tries++ {
+			if _, _, err = e.Scrub(ctx, v, nil, scrub.Options{As: v.Site.As, MakeRoom: v.Site.MakeRoom}); err == nil {
+				err = e.Free(ctx, v)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := l.forget(v); err != nil {
+		return err
+	}
+	v.Site.Replenish()
+	l.emit(v, Event{What: Released, Certificate: c})
+	return nil
+}
+
+// certify gives the certificate that stands for c's id.
+func (l *Lifecycle) certify(ctx context.Context, at place, c certificate.Certificate) (certificate.Certificate, error) {
+	key, err := l.o.SigningKey(ctx)
+	if err != nil {
+		return c, err
+	}
+	c.BackupRetention = at.Config.BackupRetention
+	signed, isNew, err := at.site.Certify(c, key)
+	if err != nil {
+		return c, fmt.Errorf("cannot file its certificate: %w", err)
+	}
+	if isNew {
+		klog.InfoS("Issued a certificate", "volume", c.Volume, "certificate", string(signed))
+	}
+	return certificate.Parse(signed)
+}
+
+// forget removes the record of a volume that has no data, and frees its name.
+func (l *Lifecycle) forget(v *Volume) error {
+	if b, err := v.backing(); err == nil && b.Traits().Image && v.Kind == KindVolume {
+		if err := v.Site.Forget(pool.Promise{ID: v.ID.String(), Bytes: v.Size}); err != nil {
+			return err
+		}
+	}
+	_ = v.tellAncestors(false) // liveCopies checks each anyway
+	return v.entry.Remove()
+}
+
+// settleUnrecorded answers the delete of an id that has no record.
+func (l *Lifecycle) settleUnrecorded(ctx context.Context, at place, kind Kind, id ID) error {
+	_, err := at.site.Certificate(id.String())
+	if err == nil {
+		if entry, err := at.site.Entry(id.hash); err == nil { // a release that was cut off
+			defer entry.Close()
+			return entry.RemoveIfDead()
+		}
+		return nil
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	names, err := at.namesOnDisk(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if tokenIn(name) == id.token {
+			return problem.Refused.Errorf("volume %s has lost its record, but its data is still in pool %s as %s: restore %s/records/%s from a backup, or move the data out of the pool and run `cleanslate scrub` on it",
+				id, at.site.Name, name, pool.StateDir, id.hash)
+		}
+	}
+	if err := at.site.Forget(pool.Promise{ID: id.String()}); err != nil {
+		return err
+	}
+	now := time.Now().UTC()
+	r := Record{ID: id, Kind: kind, Scrub: Scrub{Started: now, Updated: now, Node: l.o.Node, Result: Missing()}}
+	_, err = l.certify(ctx, at, r.Certificate(at.site.Name))
+	return err
+}
+
+func (at place) namesOnDisk(ctx context.Context) ([]string, error) {
+	if at.Group != nil {
+		return at.Group.Names(ctx, at.site.Identity)
+	}
+	entries, err := os.ReadDir(at.site.DataDir())
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	return names, err
+}

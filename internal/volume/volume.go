@@ -1,0 +1,208 @@
+package volume
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// format is the version of the records that this release writes.
+const format = 1
+
+// Volume is a record, as last read, in its pool. It is for one goroutine.
+type Volume struct {
+	Record
+	Site *pool.Site
+
+	pool    *Pool
+	entry   *pool.Entry
+	version int
+}
+
+// errNoRecord is a NotFound that is about the record, not the data.
+var errNoRecord = problem.NotFound.Errorf("no record")
+
+func (r Record) String() string {
+	if r.Kind == KindSnapshot {
+		return "snapshot " + r.Name
+	}
+	return "volume " + r.Name
+}
+
+// Path is where a directory volume lies.
+func (v *Volume) Path() string { return filepath.Join(v.Site.DataDir(), v.NameOnDisk) }
+
+// ImagePath is where an image lies.
+func (v *Volume) ImagePath() string { return v.Path() + ".img" }
+
+// Update changes the record durably. If someone else changed it meanwhile,
+// change runs again on their version, which may hold its own result already.
+func (v *Volume) Update(change func(*Record) error) error {
+	for range 1000 { // each round that is lost is another writer's success
+		before, err := durable.Encode(v.Record)
+		if err != nil {
+			return err
+		}
+		next, err := ParseRecord(before) // a deep copy
+		if err != nil {
+			return err
+		}
+		if err := change(&next); err != nil {
+			return err
+		}
+		if next.State.before(v.State) || v.Device.Formatted && !next.Device.Formatted {
+			return fmt.Errorf("%s: its record must not go back", v)
+		}
+		after, err := durable.Encode(next)
+		if err != nil {
+			return err
+		}
+		if bytes.Equal(before, after) {
+			return v.entry.Sync()
+		}
+		if err = v.entry.Swap(v.version, after); err == nil {
+			v.Record, v.version = next, v.version+1
+			return nil
+		} else if !errors.Is(err, pool.ErrChanged) {
+			return fmt.Errorf("%s: cannot write its record: %w", v, err)
+		}
+		if err := v.reload(); err != nil {
+			return err
+		}
+	}
+	return problem.InProgress.Errorf("%s: others keep changing its record: ask again", v)
+}
+
+func (s State) rank() int { return slices.Index([]State{Creating, Ready, Scrubbing, Verified}, s) }
+
+func (s State) before(other State) bool { return s.rank() < other.rank() }
+
+// ParseRecord refuses a record that could lead outside its own data.
+func ParseRecord(data []byte) (Record, error) {
+	r, err := durable.Decode[Record](data, format)
+	switch {
+	case err != nil:
+		return Record{}, err
+	case r.ID.IsZero() || r.ID.hash != r.key():
+		return Record{}, errors.New("its id does not match its name")
+	case !strings.HasSuffix(r.NameOnDisk, "_"+r.ID.token) || strings.ContainsAny(r.NameOnDisk, "/\x00"):
+		return Record{}, errors.New("its name on disk does not match its id")
+	case r.State.rank() < 0:
+		return Record{}, fmt.Errorf("its state %.32q is unknown", r.State)
+	case !slices.Contains([]Erase{EraseOverwrite, EraseRemove, EraseKey}, r.Spec.Erase):
+		return Record{}, fmt.Errorf("its erase %.32q is unknown", r.Spec.Erase)
+	}
+	return r, nil
+}
+
+func (v *Volume) reload() error {
+	data, version, err := v.entry.Read()
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s has been deleted: %w", v, errNoRecord)
+	}
+	var r Record
+	if err == nil {
+		r, err = ParseRecord(data)
+	}
+	if err != nil {
+		// No kind may show through: an unreadable record is not a missing one.
+		return fmt.Errorf("cannot read the record in %s: %s; if it is damaged, restore it from a backup", v.entry.Path(), err.Error())
+	}
+	v.Record, v.version = r, version
+	return nil
+}
+
+func (v *Volume) close() { v.entry.Close() }
+
+func (v *Volume) place() place { return place{v.pool, v.Site} }
+
+func (v *Volume) backing() (Backing, error) { return v.pool.backingNamed(v.Spec.Backing) }
+
+// byKey opens the one live record of a name.
+func (at place) byKey(key string) (*Volume, error) {
+	entry, err := at.site.Entry(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoRecord
+	} else if err != nil {
+		return nil, err
+	}
+	v := &Volume{Site: at.site, pool: at.Pool, entry: entry}
+	if err := v.reload(); err != nil {
+		v.close()
+		return nil, err
+	}
+	return v, nil
+}
+
+// byID never gives a later volume of the same name.
+func (at place) byID(id ID) (*Volume, error) {
+	v, err := at.byKey(id.hash)
+	if err == nil && v.ID != id {
+		v.close()
+		err = errNoRecord
+	}
+	if errors.Is(err, errNoRecord) {
+		return nil, fmt.Errorf("pool %s has %w of volume %s", at.site.Name, errNoRecord, id)
+	}
+	return v, err
+}
+
+// insert writes a new record and holds its work lock, or gives fs.ErrExist.
+func (at place) insert(r Record) (*Volume, error) {
+	r.Format = format
+	data, err := durable.Encode(r)
+	if err != nil {
+		return nil, err
+	}
+	entry, err := at.site.NewEntry(r.ID.hash, data)
+	if err != nil {
+		return nil, err
+	}
+	return &Volume{Record: r, Site: at.site, pool: at.Pool, entry: entry, version: 1}, nil
+}
+
+// withVolume runs something short on a volume, and leaves it behind if ctx ends.
+func withVolume[T any](ctx context.Context, l *Lifecycle, id ID, fn func(*Volume) (T, error)) (T, error) {
+	var zero T
+	p, err := l.poolOf(ctx, id)
+	if err != nil {
+		return zero, err
+	}
+	return pool.Do(ctx, p.Pool, func(site *pool.Site) (T, error) {
+		if site.Identity != id.pool {
+			return zero, l.unknownPool(id)
+		}
+		v, err := place{p, site}.byID(id)
+		if err != nil {
+			return zero, err
+		}
+		defer v.close()
+		return fn(v)
+	})
+}
+
+// Get reads a record.
+func (l *Lifecycle) Get(ctx context.Context, id ID) (Record, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) { return v.Record, nil })
+}
+
+// usable refuses all but a ready volume.
+func (r Record) usable() error {
+	switch r.State {
+	case Ready:
+		return nil
+	case Creating:
+		return problem.Refused.Errorf("%s is not fully made yet: wait for that", r)
+	default:
+		return problem.Refused.Errorf("%s has been deleted and its scrub has begun: it cannot be used again", r)
+	}
+}

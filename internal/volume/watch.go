@@ -1,0 +1,211 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+)
+
+const (
+	// A lock that cannot lapse needs only a rare look, for leftovers.
+	slowWatch = 30 * time.Second
+	// While a pool is away, its return should be noticed at once.
+	fastWatch = 2 * time.Second
+)
+
+// use says that this node has to look after a volume. What is attached is
+// still read from the kernel, whose tables show only the token of an id.
+type use struct {
+	Format int  `json:"format"`
+	Shared bool `json:"shared,omitempty"`
+	Lost   bool `json:"lost,omitempty"`
+}
+
+func (l *Lifecycle) usesDir() string { return filepath.Join(l.o.StateDir, "published") }
+
+func (l *Lifecycle) usePath(id ID) string { return filepath.Join(l.usesDir(), id.String()) }
+
+func (l *Lifecycle) noteUse(id ID, shared bool) error { return l.putUse(id, use{Shared: shared}) }
+
+// putUse does not sync: after a power cut nothing is attached.
+func (l *Lifecycle) putUse(id ID, u use) error {
+	u.Format = format
+	data, err := durable.Encode(u)
+	if err == nil {
+		err = os.MkdirAll(l.usesDir(), 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(l.usePath(id), data, 0o600)
+	}
+	return err
+}
+
+func (l *Lifecycle) forgetUse(id ID) { _ = os.Remove(l.usePath(id)) }
+
+func (l *Lifecycle) inUseHere(id ID) bool {
+	_, err := os.Lstat(l.usePath(id))
+	return err == nil
+}
+
+// Watch probes the locks that this node holds, until ctx ends. It changes no
+// volume's data and starts no scrub.
+func (l *Lifecycle) Watch(ctx context.Context) {
+	var wg sync.WaitGroup
+	for _, p := range l.o.Pools {
+		wg.Go(func() {
+			for {
+				select {
+				case <-time.After(l.watchPool(ctx, p)):
+				case <-ctx.Done():
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// watchPool says when to look again.
+func (l *Lifecycle) watchPool(ctx context.Context, p *Pool) time.Duration {
+	entries, _ := os.ReadDir(l.usesDir())
+	if len(entries) == 0 {
+		return fastWatch
+	}
+	site, err := p.Open(ctx)
+	if err != nil {
+		return fastWatch
+	}
+	for _, e := range entries {
+		id, err := ParseID(e.Name())
+		if err != nil || id.pool != site.Identity {
+			continue
+		}
+		// One at a time, so that a hung server takes one thread, not one a volume.
+		j, mine := l.jobs.start(task{key: nodeKey(id), as: site.As, status: p.Silent(), work: func(ctx context.Context, _ *job) error {
+			return l.look(ctx, place{p, site}, id)
+		}})
+		if !mine {
+			continue
+		}
+		patience, cancel := context.WithTimeout(ctx, slowWatch)
+		if j.wait(patience) && j.err != nil && !errors.Is(j.err, attachment.ErrHeld) {
+			klog.ErrorS(j.err, "Could not check a published volume", "id", id)
+		}
+		cancel()
+	}
+	return min(cmp.Or(site.Lease/4, slowWatch), slowWatch)
+}
+
+func (l *Lifecycle) look(ctx context.Context, at place, id ID) error {
+	a, err := attachment.Find(id.token)
+	if err != nil {
+		return err
+	}
+	if a.Lock == "" && len(a.Targets) == 0 { // a reboot, or a device that was let go late
+		return l.tidy(ctx, id)
+	}
+	l.checkDiscard(ctx, id, a)
+	if !at.site.Remote {
+		return nil
+	}
+	cause, err := probe(a)
+	if err != nil {
+		return err
+	}
+	u, _ := durable.Load[use](l.usePath(id), format)
+	r := Record{ID: id}
+	v, err := at.byID(id)
+	if err == nil {
+		defer v.close()
+		r = v.Record
+		cause = l.keepHolding(ctx, v, a, cause, u.Shared)
+	}
+	if lost := cause != nil; lost != u.Lost {
+		_ = l.putUse(id, use{Shared: u.Shared, Lost: lost})
+	}
+	if cause == nil {
+		return nil
+	}
+	e := Event{What: LockLost, Pool: at.site.Name, Record: r, Repeated: u.Lost}
+	e.Err = fmt.Errorf("node %s lost its lock on volume %s, so its pods there have to go: %w", l.o.Node, cmp.Or(r.Name, id.String()), cause)
+	for _, t := range a.Targets {
+		e.Targets = append(e.Targets, t.Path)
+	}
+	l.observe(e)
+	if l.o.UnpublishOnLostLock {
+		for _, target := range e.Targets {
+			if err := l.unpublish(ctx, id, target); err != nil {
+				return err
+			}
+		}
+	}
+	// A stale device would take the lock back from its new holder if the server restarted.
+	return l.tidy(ctx, id)
+}
+
+// probe says why this node no longer has the lock, if it has not.
+func probe(a *attachment.Attachment) (cause, err error) {
+	if a.Lock == "" {
+		return errors.New("no device carries the lock"), nil
+	}
+	held, err := a.OpenLock()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil // the next look will tell
+	} else if err != nil {
+		return nil, err
+	}
+	defer held.Close()
+	return held.Probe(), nil
+}
+
+// keepHolding takes a directory's lost lock afresh, and keeps the note true.
+// An image may have been written by another node, so its lock stays lost.
+func (l *Lifecycle) keepHolding(ctx context.Context, v *Volume, a *attachment.Attachment, lost error, shared bool) error {
+	b, err := v.backing()
+	if err != nil {
+		return lost
+	}
+	if lost == nil {
+		if b.Traits().Image {
+			l.refreshNote(v)
+		}
+		return v.usable()
+	}
+	if b.Traits().Image || len(a.Targets) == 0 {
+		return lost
+	}
+	if err := a.DropLock(ctx); err != nil {
+		return errors.Join(lost, err)
+	}
+	held, err := l.attach(v, b.Traits(), shared)
+	if errors.Is(err, pool.ErrLocked) {
+		return v.inUse()
+	} else if err != nil {
+		return err
+	}
+	l.leaveNote(v)
+	return held.Close()
+}
+
+// refreshNote keeps the pool's sum of unwritten space near the truth.
+func (l *Lifecycle) refreshNote(v *Volume) {
+	now, err := allocated(v.ImagePath())
+	for _, h := range v.entry.Holders() {
+		if err == nil && h.Node == l.o.Node && now-h.Allocated > v.Size/64 {
+			h.Allocated = now
+			_ = v.entry.PutHolder(h)
+		}
+	}
+}

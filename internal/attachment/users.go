@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 	"github.com/cleanslate-csi/cleanslate/internal/mounts"
 	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
 )
@@ -26,8 +25,7 @@ func (a *Attachment) Users() string {
 		users = append(users, fmt.Sprintf("attached to /dev/%s by someone else", name))
 	}
 	users = append(users, a.stacked()...)
-	processes, _ := asroot.Get(a.processes)
-	users = append(users, processes...)
+	users = append(users, a.processes()...)
 	switch {
 	case len(users) == 0:
 		return "held by a process or mount namespace that cannot be seen from here"
@@ -58,8 +56,8 @@ func (a *Attachment) stacked() (users []string) {
 }
 
 // processes reads links and tables only: a stat of an open file could hang.
-func (a *Attachment) processes() (users []string, err error) {
-	entries, err := os.ReadDir("/proc")
+func (a *Attachment) processes() (users []string) {
+	entries, _ := os.ReadDir("/proc")
 	ownNamespace, _ := os.Readlink("/proc/self/ns/mnt")
 	seen := map[string]bool{ownNamespace: true}
 	for _, e := range entries {
@@ -83,7 +81,7 @@ func (a *Attachment) processes() (users []string, err error) {
 			users = append(users, fmt.Sprintf("mounted at %s in the mount namespace of %s", targets[0].Path, who))
 		}
 	}
-	return users, err
+	return users
 }
 
 // openIn names something of the volume's that a process has open, but never

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
 )
 
@@ -83,7 +82,7 @@ func Keep(name string) error {
 // RemoveNode removes what a mapping that is gone left in /dev/mapper, where no
 // udev looks after it.
 func RemoveNode(name string) error {
-	err := asroot.Do(func() error { return unix.Unlink("/dev/mapper/" + name) })
+	err := unix.Unlink("/dev/mapper/" + name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -103,7 +102,7 @@ func call(command uintptr, name string, flags uint32) (unix.DmIoctl, error) {
 }
 
 func ioctl(command uintptr, name string, request unsafe.Pointer) error {
-	control, err := asroot.Get(func() (*os.File, error) { return os.OpenFile("/dev/mapper/control", os.O_RDWR, 0) })
+	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
 )
 
@@ -80,7 +79,7 @@ func Attach(f *os.File, o Options) (*Device, error) {
 }
 
 func openControl() (*os.File, error) {
-	control, err := asroot.Get(func() (*os.File, error) { return os.OpenFile("/dev/loop-control", os.O_RDWR, 0) })
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
 	if err != nil {
 		return nil, fmt.Errorf("loop devices need root, the loop module and the host's /dev: %w", err)
 	}

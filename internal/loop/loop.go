@@ -90,6 +90,9 @@ func (d *Device) Probe() error {
 	return errors.Join(err, unix.Munmap(buf))
 }
 
+// Sync makes what was written to the device durable.
+func (d *Device) Sync() error { return d.node.Sync() }
+
 // Resize makes the device as large as its file now is.
 func (d *Device) Resize() error {
 	if err := d.ioctl(unix.LOOP_SET_CAPACITY, 0); err != nil {

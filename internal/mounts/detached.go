@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
@@ -55,24 +54,22 @@ func Clone(source string) (*Detached, error) {
 // Filesystem mounts the filesystem on a device for writing. If it is mounted
 // already, the kernel ignores the options.
 func Filesystem(device, fsType string, options []string) (*Detached, error) {
-	return asroot.Get(func() (*Detached, error) {
-		config, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
-		if err != nil {
-			return nil, failure("mount "+fsType+" on", device, err)
-		}
-		defer unix.Close(config)
-		if err := configure(config, fsType, append([]string{"source=" + device}, options...)); err != nil {
-			return nil, err
-		}
-		if err := unix.FsconfigCreate(config); err != nil {
-			return nil, failure("mount "+fsType+" on", device, err)
-		}
-		fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-		if err != nil {
-			return nil, failure("mount "+fsType+" on", device, err)
-		}
-		return &Detached{fd, true}, nil
-	})
+	config, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, failure("mount "+fsType+" on", device, err)
+	}
+	defer unix.Close(config)
+	if err := configure(config, fsType, append([]string{"source=" + device}, options...)); err != nil {
+		return nil, err
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return nil, failure("mount "+fsType+" on", device, err)
+	}
+	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
+	if err != nil {
+		return nil, failure("mount "+fsType+" on", device, err)
+	}
+	return &Detached{fd, true}, nil
 }
 
 // CheckOptions refuses options that this kernel's filesystem does not know.
@@ -117,9 +114,7 @@ func (d *Detached) Attach(target string, readOnly bool, flags []string) error {
 	if err := MakeTarget(target, d.isDir); err != nil {
 		return err
 	}
-	return asroot.Do(func() error {
-		return failure("mount at", target, unix.MoveMount(d.fd, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
-	})
+	return failure("mount at", target, unix.MoveMount(d.fd, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
 // OpenWritable lifts this one mount's read-only flag and opens its root.
@@ -127,13 +122,11 @@ func (d *Detached) OpenWritable() (*os.File, error) {
 	if err := unix.MountSetattr(d.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return nil, failure("make writable", "a private mount", err)
 	}
-	return asroot.Get(func() (*os.File, error) {
-		fd, err := unix.Openat(d.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, failure("open", "a private mount", err)
-		}
-		return os.NewFile(uintptr(fd), "the filesystem's root"), nil
-	})
+	fd, err := unix.Openat(d.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, failure("open", "a private mount", err)
+	}
+	return os.NewFile(uintptr(fd), "the filesystem's root"), nil
 }
 
 // Close lets go of the mount. Call it once.

@@ -11,8 +11,6 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 )
 
 // Mount is one line of a mount table.
@@ -59,7 +57,7 @@ func convert(infos []*mountinfo.Info) []Mount {
 // all but the last part, which it does not touch.
 func Canonical(target string) string {
 	target = filepath.Clean(target)
-	parent, err := asroot.Get(func() (string, error) { return filepath.EvalSymlinks(filepath.Dir(target)) })
+	parent, err := filepath.EvalSymlinks(filepath.Dir(target))
 	if err != nil {
 		return target
 	}

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
@@ -19,36 +18,32 @@ const busyPatience = time.Second
 // MakeTarget makes an empty directory or file to mount on, or accepts the one
 // that is there. Nothing may be mounted on it yet.
 func MakeTarget(target string, isDir bool) error {
-	return asroot.Do(func() error {
-		var err error
-		want, kind := fs.FileMode(0), "file"
-		if isDir {
-			want, kind = fs.ModeDir, "directory"
-			err = unix.Mkdir(target, 0o750)
-		} else {
-			err = unix.Mknod(target, unix.S_IFREG|0o600, 0)
-		}
-		if !errors.Is(err, fs.ErrExist) {
-			return failure("make the target", target, err)
-		}
-		info, err := os.Lstat(target)
-		if err == nil && info.Mode().Type() != want {
-			return problem.Refused.Errorf("target %s exists and is not a plain %s: remove it, or name another", target, kind)
-		}
-		return err
-	})
+	var err error
+	want, kind := fs.FileMode(0), "file"
+	if isDir {
+		want, kind = fs.ModeDir, "directory"
+		err = unix.Mkdir(target, 0o750)
+	} else {
+		err = unix.Mknod(target, unix.S_IFREG|0o600, 0)
+	}
+	if !errors.Is(err, fs.ErrExist) {
+		return failure("make the target", target, err)
+	}
+	info, err := os.Lstat(target)
+	if err == nil && info.Mode().Type() != want {
+		return problem.Refused.Errorf("target %s exists and is not a plain %s: remove it, or name another", target, kind)
+	}
+	return err
 }
 
 // Unmount unmounts every layer at target, and then removes it if it is an
 // empty directory or file. A target that is not there is no error. The last
 // unmount of a filesystem hangs for as long as its storage does.
 func Unmount(ctx context.Context, target string) error {
-	return asroot.Do(func() error {
-		if err := unmountLayers(ctx, target); err != nil {
-			return err
-		}
-		return removeTarget(target)
-	})
+	if err := unmountLayers(ctx, target); err != nil {
+		return err
+	}
+	return removeTarget(target)
 }
 
 func unmountLayers(ctx context.Context, target string) error {

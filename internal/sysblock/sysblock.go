@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cleanslate-csi/cleanslate/internal/asroot"
 )
 
 // Name is the kernel's name for a whole device, such as "loop7" or "dm-3".
@@ -66,7 +64,7 @@ func (n Name) Int(attribute string) (int64, error) {
 
 // Write sets an attribute.
 func (n Name) Write(attribute, value string) error {
-	return asroot.Do(func() error { return os.WriteFile(n.sys(attribute), []byte(value), 0) })
+	return os.WriteFile(n.sys(attribute), []byte(value), 0)
 }
 
 // Size is in bytes.
@@ -101,20 +99,18 @@ func (n Name) Holders() []Name {
 // Open opens the device's node, and makes it where /dev is a mere copy of the
 // host's, as on a node that is itself a container.
 func (n Name) Open(flag int) (*os.File, error) {
-	return asroot.Get(func() (*os.File, error) {
-		f, err := os.OpenFile(n.Path(), flag, 0)
-		if !errors.Is(err, fs.ErrNotExist) || kernelMakesNodes() {
-			return f, err
-		}
-		number, err := n.Number()
-		if err != nil {
-			return nil, err
-		}
-		if err := unix.Mknod(n.Path(), unix.S_IFBLK|0o600, int(number)); err != nil && !errors.Is(err, fs.ErrExist) {
-			return nil, fmt.Errorf("make %s: %w: mount the host's /dev into this container", n.Path(), err)
-		}
-		return os.OpenFile(n.Path(), flag, 0)
-	})
+	f, err := os.OpenFile(n.Path(), flag, 0)
+	if !errors.Is(err, fs.ErrNotExist) || kernelMakesNodes() {
+		return f, err
+	}
+	number, err := n.Number()
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Mknod(n.Path(), unix.S_IFBLK|0o600, int(number)); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, fmt.Errorf("make %s: %w: mount the host's /dev into this container", n.Path(), err)
+	}
+	return os.OpenFile(n.Path(), flag, 0)
 }
 
 // kernelMakesNodes reports whether /dev is the kernel's own devtmpfs. It has

@@ -1,0 +1,148 @@
+// Package block owns the backings that give a tenant a block device, raw or
+// with a filesystem: sparse images behind loop devices, perhaps encrypted, and
+// LVM's logical volumes. The lifecycle takes the locks and decides when; this
+// package knows how. It knows neither CSI nor Kubernetes.
+package block
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/filesystem"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// This file is what all backings do once they have the tenant's device.
+
+func smallest(fsType string) int64 {
+	fs, _ := filesystem.Named(fsType) // a raw device has no least size
+	return fs.Smallest
+}
+
+func checkFlags(spec volume.Spec, flags []string) error {
+	if spec.Mode == volume.Block {
+		if len(flags) > 0 {
+			return problem.Invalid.Errorf("a raw device takes no mount options: remove them")
+		}
+		return nil
+	}
+	fs, err := filesystem.Named(spec.FSType)
+	if err != nil {
+		return err
+	}
+	return fs.CheckFlags(flags)
+}
+
+// format runs once in a volume's life. Until the record says so no tenant has
+// seen the device, so one that was cut off is simply done again.
+func format(ctx context.Context, v *volume.Volume, device sysblock.Name) error {
+	if v.Device.Formatted || v.Spec.Mode == volume.Block && !v.Spec.Encrypted {
+		return nil
+	}
+	if v.Spec.Mode == volume.Filesystem {
+		fs, err := filesystem.Named(v.Spec.FSType)
+		if err != nil {
+			return err
+		}
+		if err := fs.Format(ctx, device, v.Spec.Permissions, !v.Spec.Encrypted); err != nil {
+			return fmt.Errorf("format volume %s: %w", v.Name, err)
+		}
+	}
+	return v.Update(func(r *volume.Record) error {
+		r.Device.Formatted = true
+		return nil
+	})
+}
+
+// present makes device appear at the target.
+func present(ctx context.Context, v *volume.Volume, device sysblock.Name, t volume.Target) error {
+	if err := format(ctx, v, device); err != nil {
+		return err
+	}
+	if v.Spec.Mode == volume.Block {
+		return presentRaw(device, t)
+	}
+	fs, err := filesystem.Named(v.Spec.FSType)
+	if err != nil {
+		return err
+	}
+	return fs.Mount(device, t.Path, t.ReadOnly, t.Flags)
+}
+
+func presentRaw(device sysblock.Name, t volume.Target) error {
+	if !t.ReadOnly {
+		return mounts.Bind(device.Path(), t.Path, false, nil)
+	}
+	// A read-only mount of a node does not stop writes to its device.
+	sectorSize, err := device.Int("queue/logical_block_size")
+	if err != nil {
+		return err
+	}
+	lower, err := device.Open(os.O_RDONLY | unix.O_DIRECT)
+	if err != nil {
+		return err
+	}
+	defer lower.Close()
+	view, err := loop.Attach(lower, loop.Options{ReadOnly: true, SectorSize: int(sectorSize)})
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	return mounts.Bind(view.Path(), t.Path, true, nil)
+}
+
+// growInto lets what lies on a device that has grown use the new room.
+func growInto(v *volume.Volume, device sysblock.Name, path string) error {
+	if v.Spec.Mode == volume.Filesystem {
+		fs, err := filesystem.Named(v.Spec.FSType)
+		if err != nil {
+			return err
+		}
+		return fs.Grow(device, path)
+	}
+	here, err := attachment.Find(v.ID.Token())
+	if err != nil {
+		return err
+	}
+	for _, name := range here.Views() {
+		if !slices.ContainsFunc(here.Targets, func(t attachment.Target) bool { return string(t.Device) == name }) {
+			continue
+		}
+		view, err := loop.Open(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(view.Resize(), view.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func usage(v *volume.Volume, path string) (volume.Usage, error) {
+	if v.Spec.Mode == volume.Block {
+		return volume.Usage{Total: v.Size}, nil
+	}
+	var st unix.Statfs_t
+	if err := unix.Statfs(path, &st); err != nil {
+		return volume.Usage{}, &os.PathError{Op: "measure", Path: path, Err: err}
+	}
+	return volume.Usage{
+		Total:           int64(st.Blocks) * st.Bsize,
+		Used:            int64(st.Blocks-st.Bfree) * st.Bsize,
+		Available:       int64(st.Bavail) * st.Bsize,
+		TotalInodes:     int64(st.Files),
+		UsedInodes:      int64(st.Files - st.Ffree),
+		AvailableInodes: int64(st.Ffree),
+	}, nil
+}

@@ -1,0 +1,157 @@
+package block
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/devmapper"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/luks"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// Keys keeps one key for each encrypted volume, outside any pool. id and name
+// are the volume's.
+type Keys interface {
+	// Create makes a random key, durably, unless the volume has one.
+	Create(ctx context.Context, id, name string) error
+	Get(ctx context.Context, id, name string) ([]byte, error)
+	// Destroy returns nil only once it has checked that there is no such key.
+	Destroy(ctx context.Context, id, name string) error
+}
+
+func noKeys(v *volume.Volume) error {
+	return problem.Refused.Errorf("volume %s is encrypted, and this process has no access to its key", v.Name)
+}
+
+func (b image) createKey(ctx context.Context, v *volume.Volume) error {
+	if b.keys == nil {
+		return noKeys(v)
+	}
+	return b.keys.Create(ctx, v.ID.String(), v.Name)
+}
+
+func (b image) destroyKey(ctx context.Context, v *volume.Volume) error {
+	if b.keys == nil {
+		return noKeys(v)
+	}
+	return b.keys.Destroy(ctx, v.ID.String(), v.Name)
+}
+
+func (b image) key(ctx context.Context, v *volume.Volume, t volume.Target) ([]byte, error) {
+	switch {
+	case len(t.Key) > 0:
+		return t.Key, nil
+	case b.keys == nil:
+		return nil, problem.Refused.Errorf("volume %s is encrypted and no key came with the request: its StorageClass must name a node-publish secret", v.Name)
+	}
+	return b.keys.Get(ctx, v.ID.String(), v.Name)
+}
+
+// mapping is a volume's decrypted device. While it is open, its number cannot
+// pass to another volume.
+type mapping struct {
+	*os.File
+	name   string
+	device sysblock.Name
+}
+
+// openMapping gives nil if the volume has none.
+func openMapping(v *volume.Volume) (*mapping, error) {
+	all, err := devmapper.List()
+	for _, m := range all {
+		if m.Name != attachment.CryptName(v.ID.Token()) {
+			continue
+		}
+		f, err := m.Device.Open(os.O_RDONLY)
+		if sysblock.Gone(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if name, _ := m.Device.Read("dm/name"); name != m.Name {
+			return nil, f.Close()
+		}
+		return &mapping{f, m.Name, m.Device}, nil
+	}
+	return nil, err
+}
+
+// fit makes the mapping as large as the volume.
+func (m *mapping) fit(ctx context.Context, v *volume.Volume) error {
+	if size, err := m.device.Size(); err != nil || size >= v.Size {
+		return err
+	}
+	return luks.Resize(ctx, m.name)
+}
+
+func (b image) mountEncrypted(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) error {
+	// A mapping that is there already was made from the header that is there.
+	m, err := openMapping(v)
+	if err == nil && m == nil {
+		m, err = b.unlock(ctx, v, held, t)
+	}
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	if _, err := sysblock.Name(held.Name).Read("holders/" + string(m.device) + "/dev"); err != nil {
+		return problem.Refused.Errorf("the mapping %s is left from an earlier use of volume %s: end whatever has it open", m.name, v.Name)
+	}
+	// As for the loop device beneath: while it is open, Remove only marks it.
+	setLifetime := devmapper.Keep
+	if v.Spec.Mode == volume.Filesystem {
+		setLifetime = devmapper.Remove
+	}
+	if err := setLifetime(m.name); err != nil {
+		return err
+	}
+	if err := m.fit(ctx, v); err != nil {
+		return err
+	}
+	return present(ctx, v, m.device, t)
+}
+
+// unlock gives cryptsetup the locked device, never the file.
+func (b image) unlock(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) (*mapping, error) {
+	key, err := b.key(ctx, v, t)
+	if err != nil {
+		return nil, err
+	}
+	if !v.Device.Formatted {
+		if err := luks.Format(ctx, held.Path(), held.SectorSize(), key); err != nil {
+			return nil, fmt.Errorf("encrypt volume %s: %w", v.Name, err)
+		}
+		if err := held.Sync(); err != nil {
+			return nil, err
+		}
+	}
+	if err := luks.Open(ctx, held.Path(), attachment.CryptName(v.ID.Token()), key); err != nil {
+		return nil, fmt.Errorf("open encrypted volume %s: %w", v.Name, err)
+	}
+	return needMapping(v)
+}
+
+func needMapping(v *volume.Volume) (*mapping, error) {
+	m, err := openMapping(v)
+	if err == nil && m == nil {
+		err = fmt.Errorf("encrypted volume %s is not open on this node", v.Name)
+	}
+	return m, err
+}
+
+func growEncrypted(ctx context.Context, v *volume.Volume, path string) error {
+	m, err := needMapping(v)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	if err := m.fit(ctx, v); err != nil {
+		return err
+	}
+	return growInto(v, m.device, path)
+}

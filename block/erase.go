@@ -1,0 +1,172 @@
+package block
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/luks"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func (b image) Scrub(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	if v.Spec.Encrypted {
+		if err := b.destroyKey(ctx, v); err != nil {
+			return volume.Result{}, o.From, err
+		}
+	}
+	result, done, err := eraseImage(ctx, v, locked, o)
+	if err != nil {
+		return volume.Result{}, done, err
+	}
+	if v.Spec.Encrypted {
+		result.KeyDestroyed = true
+		result.MayRemain = append(result.MayRemain, certificate.Remnant{Code: "key-copies",
+			Text: "A backup of the key, together with an earlier copy of the image, would still open the data."})
+	}
+	if v.Device.Discarded && result.Outcome == certificate.Scrubbed {
+		result.MayRemain = append(result.MayRemain, certificate.Remnant{Code: "discarded-blocks",
+			Text: "The volume's device accepted discards for a time, or its tenant could have made it do so. Blocks freed in that way were not overwritten."})
+	}
+	return result, done, nil
+}
+
+func eraseImage(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	overwrite := v.Spec.Erase != volume.EraseRemove && v.Spec.Erase != volume.EraseKey
+	if locked == nil {
+		if overwrite || !v.Scrub.Found {
+			return volume.Missing(), o.From, nil
+		}
+		return unlinked(v), o.From, durable.SyncDir(v.Site.DataDir())
+	}
+	if err := checkSoleName(v, locked); err != nil {
+		return volume.Result{}, o.From, err
+	}
+	if overwrite {
+		done, err := overwriteImage(ctx, v, locked, o)
+		return volume.Overwritten(done), done, err
+	}
+	done, err := removeImage(ctx, v, locked, o)
+	return unlinked(v), done, err
+}
+
+func checkSoleName(v *volume.Volume, locked *os.File) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(int(locked.Fd()), &st); err != nil {
+		return &os.PathError{Op: "stat", Path: v.ImagePath(), Err: err}
+	}
+	if st.Nlink > 1 {
+		return problem.Refused.Errorf("%w: image %s has a hard link elsewhere: find it with find -samefile, and remove it", scrub.ErrBlocked, v.ImagePath())
+	}
+	return nil
+}
+
+func unlinked(v *volume.Volume) volume.Result {
+	if v.Spec.Erase != volume.EraseKey {
+		return volume.Removed()
+	}
+	return volume.Result{Outcome: certificate.KeyDestroyed, Assurance: certificate.None, Method: certificate.Key,
+		MayRemain: []certificate.Remnant{{Code: "ciphertext", Text: "The encrypted data was unlinked, not overwritten."}}}
+}
+
+func overwriteImage(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (scrub.Checkpoint, error) {
+	if v.Spec.Encrypted && o.From.Bytes == 0 {
+		if _, err := overwriteHeader(ctx, locked, o); err != nil {
+			return o.From, err
+		}
+	}
+	return scrub.File(ctx, locked, o)
+}
+
+// overwriteHeader is too short to need checkpoints, and must not disturb those
+// of the whole image.
+func overwriteHeader(ctx context.Context, locked *os.File, o scrub.Options) (scrub.Checkpoint, error) {
+	o.From, o.Save, o.Progress = scrub.Checkpoint{}, nil, nil
+	return scrub.Head(ctx, locked, luks.HeaderSize, o)
+}
+
+func removeImage(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (done scrub.Checkpoint, err error) {
+	done = o.From
+	if !v.Scrub.Found {
+		if v.Spec.Encrypted {
+			if done, err = overwriteHeader(ctx, locked, o); err != nil {
+				return o.From, err
+			}
+		}
+		err = v.Update(func(r *volume.Record) error {
+			r.Scrub.Found, r.Scrub.Checkpoint = true, done
+			return nil
+		})
+		if err != nil {
+			return o.From, err
+		}
+	}
+	// The name can only go once the lock has, or NFS would merely rename the
+	// file. So the data goes first, under the lock.
+	if err := errors.Join(locked.Truncate(0), locked.Sync()); err != nil {
+		return done, err
+	}
+	pool.Unlock(locked)
+	return done, unlinkImage(ctx, v)
+}
+
+// Free unlinks only an image that was overwritten. One that was missing may
+// have been put back since.
+func (image) Free(ctx context.Context, v *volume.Volume) error {
+	if v.Scrub.Result.Outcome != certificate.Scrubbed {
+		return nil
+	}
+	return unlinkImage(ctx, v)
+}
+
+// unlinkImage returns nil only once it has seen the image gone.
+func unlinkImage(ctx context.Context, v *volume.Volume) error {
+	var st unix.Stat_t
+	err := unix.Lstat(v.ImagePath(), &st)
+	if err == nil {
+		if err = unix.Unlink(v.ImagePath()); err == nil && v.Site.Remote {
+			err = awaitLastClose(ctx, v.Site.DataDir(), st.Ino)
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("remove image %s: %w", v.ImagePath(), err)
+	}
+	if err := durable.SyncDir(v.Site.DataDir()); err != nil {
+		return err
+	}
+	if _, err = os.Lstat(v.ImagePath()); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("image %s is not gone after its removal", v.ImagePath()), err)
+}
+
+// awaitLastClose waits out the name that NFS gives to a file that is unlinked
+// while open here, as it is in any child between its fork and its exec.
+func awaitLastClose(ctx context.Context, dir string, inode uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	hidden := fmt.Sprintf(".nfs%016x", inode)
+	for {
+		entries, err := os.ReadDir(dir)
+		if err != nil || !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), hidden) }) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return problem.InProgress.Errorf("a process on this node has it open, so it lives on as %s*", hidden)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package block
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/lvm"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// This file is how a logical volume gets extents. Anyone may have written to
+// them before, so none reaches a tenant until it has been zeroed.
+
+// zeroStep bounds the work that is lost when a call is cut off.
+const zeroStep = 2 << 30
+
+func (b logical) Create(ctx context.Context, v *volume.Volume) error {
+	p, err := b.locate(ctx, v)
+	if err != nil {
+		return err
+	}
+	if p.lv == nil {
+		if err := checkRoom(p.vg, v.Size); err != nil {
+			return err
+		}
+		// A copy starts with its source's count.
+		err := v.Update(func(r *volume.Record) error {
+			r.Device.VolumeGroup, r.Device.Cleared = p.vg.UUID, 0
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		lv, err := p.vg.Create(ctx, logicalName(v), v.Size, poolTag+v.Site.Identity, nameTag+v.NameOnDisk)
+		if err != nil {
+			return err
+		}
+		p.lv = &lv
+	}
+	device, err := p.activate(ctx)
+	if err != nil {
+		return err
+	}
+	f, err := openAlone(v, device, os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return zeroRest(ctx, v, f, p.lv.Size)
+}
+
+func checkRoom(vg lvm.Group, size int64) error {
+	if vg.Round(size) > vg.Free {
+		return problem.NoSpace.Errorf("volume group %s has %d bytes free, and %d are needed: extend it, or ask for less", vg.Name, vg.Free, vg.Round(size))
+	}
+	return nil
+}
+
+// zeroRest is only for a volume that no tenant has had yet.
+func zeroRest(ctx context.Context, v *volume.Volume, f *os.File, size int64) error {
+	for from := v.Device.Cleared; from < size; from += zeroStep {
+		length := min(zeroStep, size-from)
+		if err := scrub.Zero(ctx, f, from, length, scrub.Options{}); err != nil {
+			return err
+		}
+		if err := setCleared(v, from+length); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func setCleared(v *volume.Volume, cleared int64) error {
+	return v.Update(func(r *volume.Record) error {
+		r.Device.Cleared = cleared
+		return nil
+	})
+}
+
+// fit activates the volume and brings it up to the recorded size.
+//
+// lvextend shows new extents to a tenant at once. So they are zeroed as a spare
+// volume first, and the volume is then extended by exactly those. Wherever this
+// is cut off, all that the volume has is the tenant's or zeros.
+func (b logical) fit(ctx context.Context, v *volume.Volume) (sysblock.Name, error) {
+	for {
+		p, device, err := b.device(ctx, v)
+		switch {
+		case err != nil:
+		case p.spare != nil:
+			err = p.vg.Remove(ctx, *p.spare)
+		case p.lv.Size >= v.Size:
+			return device, nil
+		default:
+			err = p.extend(ctx, v)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+}
+
+func (p place) extend(ctx context.Context, v *volume.Volume) error {
+	if err := checkRoom(p.vg, v.Size-p.lv.Size); err != nil {
+		return err
+	}
+	token := v.ID.Token()
+	spare, err := p.vg.Create(ctx, "cs."+token+".spare", min(v.Size-p.lv.Size, zeroStep), poolTag+v.Site.Identity, spareTag+token)
+	if err != nil {
+		return err
+	}
+	device, err := p.vg.Activate(ctx, spare)
+	if err != nil {
+		return err
+	}
+	f, err := device.Open(os.O_RDWR | unix.O_EXCL | unix.O_DIRECT)
+	if err != nil {
+		return err
+	}
+	err = scrub.Zero(ctx, f, 0, spare.Size, scrub.Options{})
+	f.Close()
+	if err != nil {
+		return err
+	}
+	return p.vg.Absorb(ctx, *p.lv, spare)
+}

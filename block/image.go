@@ -1,0 +1,190 @@
+package block
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/luks"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// Image is the backing that keeps a volume in a sparse file. Without keys it
+// refuses to make or delete encrypted volumes.
+func Image(keys Keys) volume.Backing { return image{keys} }
+
+type image struct{ keys Keys }
+
+func (image) Traits() volume.Traits {
+	return volume.Traits{Name: "image", Device: true, Image: true, Unit: 1 << 20, Smallest: smallest}
+}
+
+func (b image) Assess(_ context.Context, site *pool.Site, spec volume.Spec, flags []string) (certificate.Assurance, error) {
+	if err := checkFenced(site); err != nil {
+		return "", err
+	}
+	if spec.Encrypted && b.keys == nil {
+		return "", problem.Invalid.Errorf("this driver has nowhere to keep keys: give it a place, or remove the parameter encrypted")
+	}
+	if err := checkFlags(spec, flags); err != nil {
+		return "", err
+	}
+	caveats, err := scrub.Assess(site.DataDir())
+	if err != nil {
+		return "", err
+	}
+	return volume.Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
+}
+
+func checkFenced(site *pool.Site) error {
+	if site.Unfenced != "" {
+		return problem.Invalid.Errorf("pool %s cannot hold images: %s", site.Name, site.Unfenced)
+	}
+	return nil
+}
+
+func (b image) Create(ctx context.Context, v *volume.Volume) error {
+	if v.Spec.Encrypted {
+		if err := b.createKey(ctx, v); err != nil {
+			return err
+		}
+	}
+	if err := extendImage(v, os.O_CREATE); err != nil {
+		return err
+	}
+	return durable.SyncDir(v.Site.DataDir())
+}
+
+func imageSize(v *volume.Volume) int64 {
+	if v.Spec.Encrypted {
+		return v.Size + luks.HeaderSize
+	}
+	return v.Size
+}
+
+// openImage is only for whoever has the lock, or is still making the volume:
+// on NFS, anyone else's open could end a cut-off holder's lease.
+func openImage(v *volume.Volume, flag int) (*os.File, error) {
+	flag |= os.O_RDWR | unix.O_NOFOLLOW
+	// A direct open asks the server for no delegation.
+	f, err := os.OpenFile(v.ImagePath(), flag|unix.O_DIRECT, 0o600)
+	if errors.Is(err, unix.EINVAL) && !v.Site.Remote {
+		return os.OpenFile(v.ImagePath(), flag, 0o600)
+	}
+	return f, err
+}
+
+// extendImage never makes an image shorter.
+func extendImage(v *volume.Volume, flag int) error {
+	f, err := openImage(v, flag)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err == nil && info.Size() < imageSize(v) {
+		err = f.Truncate(imageSize(v))
+	}
+	if errors.Is(err, unix.EFBIG) {
+		return problem.OutOfRange.Errorf("the filesystem of pool %s cannot hold a file of %d bytes: ask for less", v.Site.Name, imageSize(v))
+	} else if err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// fit brings the image and its loop device up to the recorded size.
+func fit(v *volume.Volume, held *loop.Device) error {
+	size, err := held.Size()
+	if err != nil || size >= imageSize(v) {
+		return err
+	}
+	if size == 0 {
+		return problem.Refused.Errorf("image %s has been emptied: restore it from a backup, or delete the volume", v.ImagePath())
+	}
+	if err := held.Probe(); err != nil {
+		return problem.Unavailable.Errorf("volume %s cannot be read, so this node may have lost its lock: %w", v.Name, err)
+	}
+	if err := extendImage(v, 0); err != nil {
+		return err
+	}
+	if err := held.Resize(); err != nil {
+		return err
+	}
+	if size, err = held.Size(); err == nil && size < imageSize(v) {
+		return problem.Refused.Errorf("%s is not the file that volume %s has open: put the original back", v.ImagePath(), v.Name)
+	}
+	return err
+}
+
+func (b image) Mount(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) error {
+	if err := errors.Join(checkFenced(v.Site), checkFlags(v.Spec, t.Flags)); err != nil {
+		return err
+	}
+	if v.Site.Remote && !held.DirectIO() {
+		return problem.Refused.Errorf("this kernel gives no direct I/O to %s, so a write could outlive the node's lock: use a directory volume", v.ImagePath())
+	}
+	if err := fit(v, held); err != nil {
+		return err
+	}
+	// A mounted filesystem holds its device open, and so can take the lock with
+	// it when the node shuts down. A mounted device node holds nothing.
+	setLifetime := held.Keep
+	if v.Spec.Mode == volume.Filesystem {
+		setLifetime = held.Autoclear
+	}
+	if err := setLifetime(); err != nil {
+		return err
+	}
+	if err := noteDiscard(v, held, t); err != nil {
+		return err
+	}
+	if v.Spec.Encrypted {
+		return b.mountEncrypted(ctx, v, held, t)
+	}
+	return present(ctx, v, sysblock.Name(held.Name), t)
+}
+
+// noteDiscard records, before a tenant gets the device, that blocks may be
+// freed unscrubbed. Only this node knows what its kernel allows.
+func noteDiscard(v *volume.Volume, held *loop.Device, t volume.Target) error {
+	tenantHasLoop := v.Spec.Mode == volume.Block && !v.Spec.Encrypted && !t.ReadOnly
+	on := held.DiscardOn()
+	if !v.Device.Discarded && (on || tenantHasLoop && !loop.DiscardStaysOff()) {
+		err := v.Update(func(r *volume.Record) error {
+			r.Device.Discarded = true
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if on {
+		return held.DisableDiscard()
+	}
+	return nil
+}
+
+func (image) Grow(ctx context.Context, v *volume.Volume, held *loop.Device, path string) error {
+	if err := fit(v, held); err != nil {
+		return fmt.Errorf("grow volume %s: %w", v.Name, err)
+	}
+	if v.Spec.Encrypted {
+		return growEncrypted(ctx, v, path)
+	}
+	return growInto(v, sysblock.Name(held.Name), path)
+}
+
+func (image) Usage(_ context.Context, v *volume.Volume, path string) (volume.Usage, error) {
+	return usage(v, path)
+}

@@ -1,0 +1,292 @@
+package block
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/lvm"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// LVM is the backing that keeps each volume in a thick logical volume of an
+// existing group, and that group.
+func LVM(volumeGroup string) (volume.Backing, volume.Group) {
+	return logical{volumeGroup}, group{volumeGroup}
+}
+
+// Tags on our logical volumes. They are part of the stored format.
+const (
+	poolTag  = "cleanslate.io/pool="  // the pool's identity
+	nameTag  = "cleanslate.io/name="  // the name on disk, which may be too long for the volume's own
+	spareTag = "cleanslate.io/spare=" // the token of the volume that these extents are being zeroed for
+)
+
+type group struct{ name string }
+
+func (g group) Free(ctx context.Context) (int64, error) {
+	vg, err := lvm.Read(ctx, g.name)
+	return vg.Free, err
+}
+
+func (g group) Names(ctx context.Context, poolIdentity string) ([]string, error) {
+	all, err := lvm.Group{Name: g.name}.Volumes(ctx)
+	var names []string
+	for _, lv := range all {
+		for _, tag := range lv.Tags() {
+			if name, ok := strings.CutPrefix(tag, nameTag); ok && slices.Contains(lv.Tags(), poolTag+poolIdentity) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names, err
+}
+
+type logical struct{ group string }
+
+func (logical) Traits() volume.Traits {
+	return volume.Traits{Name: "lvm", Device: true, Unit: 4 << 20, Smallest: smallest}
+}
+
+func (b logical) Assess(ctx context.Context, _ *pool.Site, spec volume.Spec, flags []string) (certificate.Assurance, error) {
+	if spec.Encrypted {
+		return "", problem.Invalid.Errorf("only images are encrypted: use backing: image, or put the volume group on an encrypted disk")
+	}
+	if err := checkFlags(spec, flags); err != nil {
+		return "", err
+	}
+	_, err := lvm.Read(ctx, b.group)
+	return certificate.Device, err
+}
+
+// logicalName keeps clear of LVM's reserved names, which start with certain
+// words or hold them after an underscore, and of its limit on length.
+func logicalName(v *volume.Volume) string {
+	token := "_" + v.ID.Token()
+	label := strings.ReplaceAll(strings.TrimSuffix(v.NameOnDisk, token), "_", ".")
+	return "cs." + label[:min(len(label), 28)] + token
+}
+
+// place is what a group holds of one volume.
+type place struct {
+	vg        lvm.Group
+	lv, spare *lvm.Volume // nil if there is none
+}
+
+func (b logical) locate(ctx context.Context, v *volume.Volume) (p place, err error) {
+	if p.vg, err = lvm.Read(ctx, b.group); err != nil {
+		return p, err
+	}
+	if want := v.Device.VolumeGroup; want != "" && want != p.vg.UUID {
+		return p, problem.Unavailable.Errorf("volume %s is in the volume group with UUID %s, but %s now has UUID %s: attach the original disks", v.Name, want, b.group, p.vg.UUID)
+	}
+	all, err := p.vg.Volumes(ctx)
+	for _, lv := range all {
+		ours := slices.Contains(lv.Tags(), poolTag+v.Site.Identity)
+		tagged := slices.Contains(lv.Tags(), nameTag+v.NameOnDisk)
+		named := lv.Name == logicalName(v)
+		switch {
+		case ours && tagged && named:
+			p.lv = &lv
+		case ours && slices.Contains(lv.Tags(), spareTag+v.ID.Token()):
+			p.spare = &lv
+		case tagged || named:
+			return p, problem.Refused.Errorf("logical volume %s/%s is not as it was made for volume %s: it must be called %s and have the tags %s and %s",
+				b.group, lv.Name, v.Name, logicalName(v), poolTag+v.Site.Identity, nameTag+v.NameOnDisk)
+		}
+	}
+	return p, err
+}
+
+// device locates and activates a volume that has to be there.
+func (b logical) device(ctx context.Context, v *volume.Volume) (place, sysblock.Name, error) {
+	p, err := b.locate(ctx, v)
+	if err != nil {
+		return p, "", err
+	}
+	if p.lv == nil {
+		return p, "", problem.NotFound.Errorf("logical volume %s/%s is missing, and is never made again empty: restore it, or delete volume %s", b.group, logicalName(v), v.Name)
+	}
+	device, err := p.activate(ctx)
+	return p, device, err
+}
+
+// openAlone fails while the device is mounted, or has another stacked on it.
+func openAlone(v *volume.Volume, device sysblock.Name, flag int) (*os.File, error) {
+	f, err := device.Open(flag | unix.O_EXCL | unix.O_DIRECT)
+	if errors.Is(err, unix.EBUSY) {
+		if here, findErr := attachment.Find(v.ID.Token()); findErr == nil {
+			return nil, problem.Refused.Errorf("volume %s is in use: %s", v.Name, here.Users())
+		}
+	}
+	return f, err
+}
+
+func (b logical) Copy(ctx context.Context, to, from *volume.Volume, locked *os.File) error {
+	if err := checkCopy(to, from, locked); err != nil {
+		return err
+	}
+	source, sourceDevice, err := b.device(ctx, from)
+	if err != nil {
+		return err
+	}
+	target, targetDevice, err := b.device(ctx, to)
+	if err != nil {
+		return err
+	}
+	if source.lv.Size > target.lv.Size {
+		return problem.OutOfRange.Errorf("%s holds %d bytes: ask for at least that", from.Name, source.lv.Size)
+	}
+	src, err := openAlone(from, sourceDevice, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	dst, err := openAlone(to, targetDevice, os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer dst.Close()
+	// From here on it is not zeros, and a repeated attempt has to make it so again.
+	if err := zeroRest(ctx, to, dst, target.lv.Size); err != nil {
+		return err
+	}
+	if err := setCleared(to, 0); err != nil {
+		return err
+	}
+	if err := eachNonZero(ctx, src, whole(source.lv.Size), source.lv.Size, dst.WriteAt); err != nil {
+		return fmt.Errorf("copy %s: %w", from.Name, err)
+	}
+	return dst.Sync()
+}
+
+func (b logical) Mount(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) error {
+	if err := checkFlags(v.Spec, t.Flags); err != nil {
+		return err
+	}
+	// Nothing holds the lock's device open.
+	if err := held.Keep(); err != nil {
+		return err
+	}
+	device, err := b.fit(ctx, v)
+	if err != nil {
+		return err
+	}
+	return present(ctx, v, device, t)
+}
+
+func (b logical) Grow(ctx context.Context, v *volume.Volume, _ *loop.Device, path string) error {
+	device, err := b.fit(ctx, v)
+	if err != nil {
+		return err
+	}
+	return growInto(v, device, path)
+}
+
+func (logical) Usage(_ context.Context, v *volume.Volume, path string) (volume.Usage, error) {
+	return usage(v, path)
+}
+
+func (b logical) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	p, err := b.locate(ctx, v)
+	switch {
+	case err != nil:
+		return volume.Result{}, o.From, err
+	case p.lv == nil && v.Scrub.Found && v.Spec.Erase == volume.EraseRemove:
+		return volume.Removed(), o.From, nil
+	case p.lv == nil:
+		return volume.Missing(), o.From, nil
+	case v.Spec.Erase == volume.EraseRemove:
+		return volume.Removed(), o.From, b.removeUnscrubbed(ctx, v, p)
+	}
+	done, err := p.zero(ctx, v, o)
+	return volume.Result{Outcome: certificate.Scrubbed, Assurance: certificate.Device, Method: certificate.Zeros}, done, err
+}
+
+func (p place) checkPlain() error {
+	if !p.lv.Plain() {
+		return problem.Refused.Errorf("%w: logical volume %s/%s has gained a snapshot, a cache or thin provisioning, which would keep its data: undo that", scrub.ErrBlocked, p.vg.Name, p.lv.Name)
+	}
+	return nil
+}
+
+func (p place) zero(ctx context.Context, v *volume.Volume, o scrub.Options) (scrub.Checkpoint, error) {
+	if err := p.checkPlain(); err != nil {
+		return o.From, err
+	}
+	device, err := p.activate(ctx)
+	if err != nil {
+		return o.From, err
+	}
+	f, err := openAlone(v, device, os.O_RDWR)
+	if err != nil {
+		return o.From, err
+	}
+	defer f.Close()
+	return scrub.Device(ctx, f, o)
+}
+
+// activate gives a device that covers all of the volume's extents.
+func (p place) activate(ctx context.Context) (sysblock.Name, error) {
+	device, err := p.vg.Activate(ctx, *p.lv)
+	if err != nil {
+		return "", err
+	}
+	if size, err := device.Size(); err != nil || size == p.lv.Size {
+		return device, err
+	}
+	return device, p.vg.Refresh(ctx, *p.lv)
+}
+
+func (p place) remove(ctx context.Context) error {
+	// lvremove would take someone's snapshots with it.
+	if err := p.checkPlain(); err != nil {
+		return err
+	}
+	return p.vg.Remove(ctx, *p.lv)
+}
+
+func (b logical) removeUnscrubbed(ctx context.Context, v *volume.Volume, p place) error {
+	err := v.Update(func(r *volume.Record) error {
+		r.Scrub.Found = true
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := p.remove(ctx); err != nil {
+		return err
+	}
+	if p, err = b.locate(ctx, v); err == nil && p.lv != nil {
+		return fmt.Errorf("logical volume %s/%s is not gone after its removal", b.group, p.lv.Name)
+	}
+	return err
+}
+
+// Free removes only a volume that was zeroed. One that was missing may have
+// been put back since.
+func (b logical) Free(ctx context.Context, v *volume.Volume) error {
+	if v.Scrub.Result.Outcome == certificate.Abandoned {
+		return nil
+	}
+	p, err := b.locate(ctx, v)
+	if err == nil && p.spare != nil {
+		err = p.vg.Remove(ctx, *p.spare)
+	}
+	if err != nil || p.lv == nil || v.Scrub.Result.Outcome != certificate.Scrubbed {
+		return err
+	}
+	return p.remove(ctx)
+}

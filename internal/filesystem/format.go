@@ -1,0 +1,135 @@
+// Package filesystem makes, mounts and grows ext4 and xfs on a block device.
+// It never looks at a device to decide whether to format it, and knows no volumes.
+package filesystem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/tool"
+)
+
+// Type is one kind of filesystem. Each is made with a fixed set of features
+// that Linux 5.15 mounts, however new the mkfs is.
+type Type struct {
+	Name     string
+	Smallest int64
+
+	always []string // mount options
+	mkfs   func(ctx context.Context, device string, zeroed bool) error
+	grow   func(root *os.File, device sysblock.Name, size int64) error
+}
+
+// Named gives a supported type.
+func Named(name string) (Type, error) {
+	switch name {
+	case "ext4":
+		return Type{Name: name, Smallest: 16 << 20, mkfs: mkfsExt4, grow: growExt4}, nil
+	case "xfs":
+		// A clone has its source's UUID.
+		return Type{Name: name, Smallest: 300 << 20, always: []string{"nouuid"}, mkfs: mkfsXFS, grow: growXFS}, nil
+	}
+	return Type{}, problem.Invalid.Errorf("fsType %.32q is not supported: use ext4 or xfs", name)
+}
+
+// Format replaces whatever is on a device with an empty filesystem, durably.
+// zeroed promises that what no mkfs has written reads as zeros.
+func (t Type) Format(ctx context.Context, device sysblock.Name, permissions uint32, zeroed bool) error {
+	if err := t.mkfs(ctx, device.Path(), zeroed); err != nil {
+		return err
+	}
+	if err := t.chmodRoot(device, permissions); err != nil {
+		return fmt.Errorf("set the permissions of the new filesystem: %w", err)
+	}
+	// A child between its fork and its exec may keep that mount alive, and the
+	// next one would then inherit its options.
+	for {
+		f, err := device.Open(os.O_RDONLY | unix.O_EXCL)
+		if err == nil {
+			return errors.Join(f.Sync(), f.Close())
+		} else if !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return errors.Join(err, ctx.Err())
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+func (t Type) chmodRoot(device sysblock.Name, permissions uint32) error {
+	private, err := mounts.Filesystem(device.Path(), t.Name, t.always)
+	if err != nil {
+		return err
+	}
+	defer private.Close()
+	root, err := private.OpenWritable()
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := unix.Fchmod(int(root.Fd()), permissions); err != nil {
+		return err
+	}
+	return root.Sync()
+}
+
+const ext4Features = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg," +
+	"sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
+
+func mkfsExt4(ctx context.Context, device string, zeroed bool) error {
+	run := func(extended string) error {
+		// Sizes are spelt out because those for a small filesystem suit no grown one.
+		_, err := tool.Command{Name: "mkfs.ext4", Args: []string{
+			"-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", ext4Features,
+			"-E", "nodiscard,root_owner=0:0" + extended, device,
+		}}.Run(ctx)
+		return err
+	}
+	if zeroed {
+		// This keeps an image sparse. e2fsprogs knows it from 1.47.
+		if err := run(",assume_storage_prezeroed=1"); err == nil || !strings.Contains(err.Error(), "Bad option") {
+			return err
+		}
+	}
+	return run("")
+}
+
+func mkfsXFS(ctx context.Context, device string, _ bool) error {
+	out, err := tool.Command{Name: "mkfs.xfs", Args: []string{"-V"}}.Run(ctx)
+	if err != nil {
+		return err
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(string(out), "mkfs.xfs version %d.%d", &major, &minor); err != nil {
+		return fmt.Errorf("read the version of mkfs.xfs from %q: %w", out, err)
+	}
+	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,rmapbt=0"}
+	// mkfs.xfs refuses the name of a feature that is newer than itself.
+	for _, f := range []struct {
+		major, minor    int
+		section, choice string
+	}{
+		{5, 10, "-m", "bigtime=1,inobtcount=1"},
+		{5, 19, "-i", "nrext64=0"},
+		{6, 10, "-i", "exchange=0"},
+		{6, 10, "-n", "parent=0"},
+		{6, 13, "-m", "metadir=0"},
+	} {
+		if major > f.major || major == f.major && minor >= f.minor {
+			args = append(args, f.section, f.choice)
+		}
+	}
+	_, err = tool.Command{Name: "mkfs.xfs", Args: append(args, device)}.Run(ctx)
+	return err
+}

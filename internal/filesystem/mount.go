@@ -1,0 +1,132 @@
+package filesystem
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	mountutils "k8s.io/mount-utils"
+
+	"github.com/cleanslate-csi/cleanslate/internal/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+)
+
+// CheckFlags refuses mount options that could not take effect, or must not.
+func (t Type) CheckFlags(flags []string) error {
+	_, _, err := t.split(flags)
+	return err
+}
+
+func (t Type) split(flags []string) (perMount, options []string, err error) {
+	if perMount, options, err = mounts.SplitFlags(flags); err != nil {
+		return nil, nil, err
+	}
+	for _, option := range options {
+		switch name, _, _ := strings.Cut(option, "="); name {
+		case "discard":
+			return nil, nil, problem.Invalid.Errorf("mount option discard would free blocks before they are scrubbed: remove it")
+		case "source", "journal_dev", "journal_path", "logdev", "rtdev":
+			return nil, nil, problem.Invalid.Errorf("mount option %s would keep data outside the volume, where no scrub reaches it: remove it", name)
+		case "noload", "norecovery", "sb":
+			return nil, nil, problem.Invalid.Errorf("mount option %s is for repairs, and would damage a filesystem in use: remove it", name)
+		}
+	}
+	return perMount, options, mounts.CheckOptions(t.Name, options)
+}
+
+// Mount mounts a device at target, and grows its filesystem to fill it. The
+// filesystem itself is always writable, so that read-only and writable targets
+// can come in any order.
+func (t Type) Mount(device sysblock.Name, target string, readOnly bool, flags []string) error {
+	perMount, options, err := t.split(flags)
+	if err != nil {
+		return err
+	}
+	if err := t.checkShared(device, options); err != nil {
+		return err
+	}
+	options = append(options, t.always...)
+	if readOnly || slices.Contains(perMount, "ro") {
+		err = t.mountReadOnly(device, target, perMount, options)
+	} else if err = mounts.MakeTarget(target, true); err == nil {
+		// Without -w, mount(8) would quietly settle for read-only.
+		err = new(mountutils.Mounter).MountSensitiveWithoutSystemdWithMountFlags(
+			device.Path(), target, t.Name, append(perMount, options...), nil, []string{"-w"})
+	}
+	if err != nil {
+		return fmt.Errorf("the volume's %s does not mount, and is never formatted again: check the mount options and the node's kernel log: %w", t.Name, err)
+	}
+	return t.Grow(device, target)
+}
+
+// mountReadOnly does what mount(8) cannot do in one step: a read-only mount of
+// a writable filesystem.
+func (t Type) mountReadOnly(device sysblock.Name, target string, perMount, options []string) error {
+	m, err := mounts.Filesystem(device.Path(), t.Name, options)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	return m.Attach(target, true, perMount)
+}
+
+// checkShared refuses options that the kernel would ignore, because an earlier
+// target has mounted the filesystem without them.
+func (t Type) checkShared(device sysblock.Name, options []string) error {
+	if len(options) == 0 {
+		return nil
+	}
+	number, err := device.Number()
+	if err != nil {
+		return err
+	}
+	table, err := mounts.Table()
+	if err != nil {
+		return err
+	}
+	first := slices.IndexFunc(table, func(m mounts.Mount) bool { return m.Device == number })
+	if first < 0 {
+		return nil
+	}
+	// ext4 lists its defaults only here.
+	defaults, _ := os.ReadFile("/proc/fs/ext4/" + string(device) + "/options")
+	shown := append(strings.Fields(string(defaults)), table[first].Options...)
+	for _, option := range options {
+		if !inEffect(option, shown) {
+			return problem.Refused.Errorf("the volume is mounted at %s without the option %q, and all its mounts share such options: "+
+				"use the same for each, spelt as in %s", table[first].Path, option, strings.Join(table[first].Options, ","))
+		}
+	}
+	return nil
+}
+
+func inEffect(option string, shown []string) bool {
+	switch option {
+	case "async":
+		return !slices.Contains(shown, "sync")
+	case "nodiscard", "nolazytime", "nolargeio":
+		return !slices.Contains(shown, strings.TrimPrefix(option, "no"))
+	}
+	return slices.ContainsFunc(shown, func(s string) bool { return plainly(s) == plainly(option) })
+}
+
+// plainly gives one spelling to options that the kernel shows in another.
+func plainly(option string) string {
+	name, value, _ := strings.Cut(strings.ToLower(option), "=")
+	switch {
+	case value == "":
+		return name
+	case name == "barrier" && value == "0":
+		return "nobarrier"
+	case name == "barrier":
+		return name
+	}
+	unit := strings.IndexByte("kmg", value[len(value)-1]) + 1
+	if n, err := strconv.ParseInt(value[:len(value)-1], 10, 32); unit > 0 && err == nil {
+		value = strconv.FormatInt(n<<(10*unit), 10)
+	}
+	return name + "=" + value
+}

@@ -1,0 +1,61 @@
+// Package luks drives cryptsetup for LUKS2 on a block device. A key reaches it
+// only through a pipe. It knows no volumes, and not where keys are kept.
+package luks
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"strconv"
+
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/tool"
+)
+
+// HeaderSize is how much of a device lies before the encrypted data. It is
+// part of the stored format.
+const HeaderSize = 1 << 20
+
+const (
+	metadataSize = 16 << 10 // LUKS2 keeps two copies
+	wrongKey     = 2        // cryptsetup's exit code
+)
+
+// Format writes a new header, after which what the device held cannot be read.
+func Format(ctx context.Context, device string, sectorSize int, key []byte) error {
+	return cryptsetup(ctx, key, "luksFormat", "--batch-mode", "--type=luks2",
+		"--cipher=aes-xts-plain64", "--key-size=512", "--hash=sha256",
+		// A costly derivation protects weak passphrases; the key is random.
+		"--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000", "--use-urandom",
+		"--sector-size="+strconv.Itoa(sectorSize),
+		"--offset="+strconv.Itoa(HeaderSize/512),
+		"--luks2-metadata-size="+strconv.Itoa(metadataSize),
+		"--luks2-keyslots-size="+strconv.Itoa(HeaderSize-2*metadataSize),
+		"--key-file=-", device)
+}
+
+// Open makes the mapping name, which passes no discards on.
+func Open(ctx context.Context, device, name string, key []byte) error {
+	// With the key outside the kernel's keyring, Resize needs none.
+	err := cryptsetup(ctx, key, "open", "--type=luks2", "--disable-keyring", "--key-file=-", device, name)
+	if exit := new(exec.ExitError); errors.As(err, &exit) && exit.ExitCode() == wrongKey {
+		return problem.Refused.Errorf("the key does not open this volume: restore the one that it was made with")
+	}
+	return err
+}
+
+// Resize makes a mapping as large as its device now allows.
+func Resize(ctx context.Context, name string) error {
+	return cryptsetup(ctx, nil, "resize", "--disable-keyring", name)
+}
+
+func cryptsetup(ctx context.Context, key []byte, action string, args ...string) error {
+	_, err := tool.Command{
+		Name: "cryptsetup", Stdin: key,
+		// The volume's own lock excludes others, and /run may not be writable.
+		Args: append([]string{action, "--disable-locks"}, args...),
+		// Cut off, a resize would leave the mapping suspended.
+		Outlives: action == "resize",
+	}.Run(ctx)
+	return err
+}

@@ -1,0 +1,181 @@
+// Package lvm drives the lvm program for thick logical volumes in one group.
+// It knows no volumes of ours, and nothing of what may be removed when.
+package lvm
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/internal/devmapper"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
+	"github.com/cleanslate-csi/cleanslate/internal/tool"
+)
+
+// Whatever the host's settings: wait for no udev, take no tenant's data for a
+// physical volume, and leave freed extents as they were written.
+const settings = "activation{udev_sync=0 udev_rules=0 monitoring=0} " +
+	"devices{obtain_device_list_from_udev=0 scan_lvs=0 issue_discards=0}"
+
+// Group is a volume group as it was when it was read.
+type Group struct {
+	Name       string `json:"vg_name"`
+	UUID       string `json:"vg_uuid"`
+	Free       int64  `json:"vg_free,string"`
+	ExtentSize int64  `json:"vg_extent_size,string"`
+}
+
+// Volume is a logical volume as it was when it was read.
+type Volume struct {
+	Name       string `json:"lv_name"`
+	UUID       string `json:"lv_uuid"`
+	Size       int64  `json:"lv_size,string"`
+	Attributes string `json:"lv_attr"`
+	TagList    string `json:"lv_tags"`
+}
+
+// Tags lists the volume's tags.
+func (v Volume) Tags() []string { return strings.Split(v.TagList, ",") }
+
+// Plain reports whether a write replaces the only copy, or all of them. It does
+// not once someone has added a snapshot or a cache, or made the volume thin.
+func (v Volume) Plain() bool { return strings.IndexAny(v.Attributes, "-rm") == 0 }
+
+func run(ctx context.Context, command string, args ...string) ([]byte, error) {
+	// Cut off, lvm could leave a device suspended.
+	return tool.Command{Name: "lvm", Args: append([]string{command, "--config", settings}, args...), Outlives: true}.Run(ctx)
+}
+
+func report[Row any](ctx context.Context, command, fields, of string) ([]Row, error) {
+	out, err := run(ctx, command, "--reportformat=json", "--units=b", "--nosuffix", "--options="+fields, "--", of)
+	if err != nil {
+		return nil, problem.Unavailable.Errorf("cannot read %s: check that its disks are attached to this node: %w", of, err)
+	}
+	var parsed struct{ Report []map[string][]Row }
+	if err := json.Unmarshal(out, &parsed); err != nil {
+		return nil, fmt.Errorf("read the output of lvm %s: %w", command, err)
+	}
+	// An answer without its table must not pass for an empty one.
+	if len(parsed.Report) == 1 {
+		for _, rows := range parsed.Report[0] {
+			return rows, nil
+		}
+	}
+	return nil, fmt.Errorf("lvm %s printed no report", command)
+}
+
+// Read looks a group up.
+func Read(ctx context.Context, name string) (Group, error) {
+	groups, err := report[Group](ctx, "vgs", "vg_name,vg_uuid,vg_free,vg_extent_size", name)
+	if err != nil {
+		return Group{}, err
+	}
+	if len(groups) != 1 {
+		return Group{}, problem.Unavailable.Errorf("%d volume groups are called %s, where there must be one", len(groups), name)
+	}
+	return groups[0], nil
+}
+
+// Volumes lists the group's logical volumes.
+func (g Group) Volumes(ctx context.Context) ([]Volume, error) {
+	return report[Volume](ctx, "lvs", "lv_name,lv_uuid,lv_size,lv_attr,lv_tags", g.Name)
+}
+
+// Round gives the size that a volume of at least size bytes has.
+func (g Group) Round(size int64) int64 {
+	return (size + g.ExtentSize - 1) / g.ExtentSize * g.ExtentSize
+}
+
+func (g Group) path(name string) string { return g.Name + "/" + name }
+
+// Create makes an active volume that shows whatever its extents held. The host
+// does not activate it at boot.
+func (g Group) Create(ctx context.Context, name string, size int64, tags ...string) (Volume, error) {
+	args := []string{"--yes", "--type=linear", "--zero=n", "--wipesignatures=n", "--setactivationskip=y",
+		"--ignoreactivationskip", "--name=" + name, "--size=" + bytes(size)}
+	for _, tag := range tags {
+		args = append(args, "--addtag="+tag)
+	}
+	if _, err := run(ctx, "lvcreate", append(args, g.Name)...); err != nil {
+		if strings.Contains(err.Error(), "insufficient free space") {
+			err = problem.NoSpace.Errorf("%w", err)
+		}
+		return Volume{}, err
+	}
+	volumes, err := g.Volumes(ctx)
+	if err != nil {
+		return Volume{}, err
+	}
+	i := slices.IndexFunc(volumes, func(v Volume) bool { return v.Name == name })
+	if i < 0 {
+		return Volume{}, fmt.Errorf("logical volume %s went as soon as it was made", g.path(name))
+	}
+	return volumes[i], nil
+}
+
+// Activate gives a volume's device, which it makes if need be.
+func (g Group) Activate(ctx context.Context, v Volume) (sysblock.Name, error) {
+	if device, err := g.device(v); err != nil || device != "" {
+		return device, err
+	}
+	if _, err := run(ctx, "lvchange", "--activate=y", "--ignoreactivationskip", g.path(v.Name)); err != nil {
+		return "", err
+	}
+	device, err := g.device(v)
+	if err == nil && device == "" {
+		err = problem.Refused.Errorf("lvm did not activate %s: check activation/volume_list in lvm.conf", g.path(v.Name))
+	}
+	return device, err
+}
+
+func (g Group) device(v Volume) (sysblock.Name, error) {
+	mappings, err := devmapper.List()
+	for _, m := range mappings {
+		if m.UUID == "LVM-"+strings.ReplaceAll(g.UUID+v.UUID, "-", "") {
+			return m.Device, nil
+		}
+	}
+	return "", err
+}
+
+// Refresh makes an active volume's device agree with the group's metadata.
+func (g Group) Refresh(ctx context.Context, v Volume) error {
+	_, err := run(ctx, "lvchange", "--refresh", g.path(v.Name))
+	return err
+}
+
+// Absorb removes donor and extends v by exactly its extents, or fails if
+// someone takes one of them in between.
+func (g Group) Absorb(ctx context.Context, v, donor Volume) error {
+	segments, err := report[struct {
+		Ranges string `json:"seg_pe_ranges"`
+	}](ctx, "lvs", "seg_pe_ranges", g.path(donor.Name))
+	if err != nil {
+		return err
+	}
+	var ranges []string
+	for _, s := range segments {
+		ranges = append(ranges, strings.Fields(s.Ranges)...)
+	}
+	if len(ranges) == 0 {
+		return fmt.Errorf("lvm names no extents of %s", g.path(donor.Name))
+	}
+	if err := g.Remove(ctx, donor); err != nil {
+		return err
+	}
+	args := []string{"--alloc=normal", "--size=" + bytes(v.Size+donor.Size), g.path(v.Name)}
+	_, err = run(context.WithoutCancel(ctx), "lvextend", append(args, ranges...)...)
+	return err
+}
+
+// Remove frees a volume's extents as they are.
+func (g Group) Remove(ctx context.Context, v Volume) error {
+	_, err := run(ctx, "lvremove", "--yes", g.path(v.Name))
+	return err
+}
+
+func bytes(size int64) string { return strconv.FormatInt(size, 10) + "b" }

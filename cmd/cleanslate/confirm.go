@@ -1,0 +1,37 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/printable"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// confirm asks before what cannot be undone. Only the word "yes" goes on.
+func confirm(cmd *cobra.Command, yes bool, question string) error {
+	if yes {
+		return nil
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s Type yes to go on: ", printable.Lines(question))
+	answer := make(chan string, 1)
+	go func() { // a read cannot be interrupted
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadSlice('\n')
+		answer <- string(line)
+	}()
+	var line string
+	select {
+	case line = <-answer:
+	case <-cmd.Context().Done():
+	}
+	if strings.EqualFold(strings.TrimSpace(line), "yes") {
+		return nil
+	}
+	if !strings.HasSuffix(line, "\n") {
+		fmt.Fprintln(cmd.ErrOrStderr())
+	}
+	return problem.Refused.Errorf("not confirmed, so nothing was changed: type yes, or pass --yes")
+}

@@ -122,10 +122,9 @@ func removeImage(ctx context.Context, v *volume.Volume, locked *os.File, o scrub
 	return done, unlinkImage(ctx, v)
 }
 
-// Free unlinks only an image that was overwritten. One that was missing may
-// have been put back since.
+// Free leaves an image that was missing: it may have been put back since, unscrubbed.
 func (image) Free(ctx context.Context, v *volume.Volume) error {
-	if v.Scrub.Result.Outcome != certificate.Scrubbed {
+	if v.Scrub.Result.Outcome == certificate.Missing {
 		return nil
 	}
 	return unlinkImage(ctx, v)

@@ -275,17 +275,13 @@ func (b logical) removeUnscrubbed(ctx context.Context, v *volume.Volume, p place
 	return err
 }
 
-// Free removes only a volume that was zeroed. One that was missing may have
-// been put back since.
+// Free leaves a volume that was missing: it may have been put back since, unscrubbed.
 func (b logical) Free(ctx context.Context, v *volume.Volume) error {
-	if v.Scrub.Result.Outcome == certificate.Abandoned {
-		return nil
-	}
 	p, err := b.locate(ctx, v)
 	if err == nil && p.spare != nil {
 		err = p.vg.Remove(ctx, *p.spare)
 	}
-	if err != nil || p.lv == nil || v.Scrub.Result.Outcome != certificate.Scrubbed {
+	if err != nil || p.lv == nil || v.Scrub.Result.Outcome == certificate.Missing {
 		return err
 	}
 	return p.remove(ctx)

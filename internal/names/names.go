@@ -8,3 +8,37 @@ const (
 	// Prefix starts every label and annotation.
 	Prefix = "cleanslate.io/"
 )
+
+// How the driver's pods are found.
+const (
+	AppLabel       = "app.kubernetes.io/name"
+	App            = "cleanslate"
+	ComponentLabel = "app.kubernetes.io/component"
+	Local          = "local"
+	NFSController  = "nfs-controller"
+	NFSNode        = "nfs-node"
+	// Container is the driver's own, among the sidecars.
+	Container = "cleanslate"
+)
+
+// What the driver keeps in the cluster.
+const (
+	PinsConfigMap    = "cleanslate-pins"
+	SigningKeySecret = "cleanslate-signing-key"
+	SigningKeyField  = "key.pem"
+	VolumeKeyField   = "key"
+	// VolumeIDAnnotation ties the Secret of a volume key to its volume.
+	VolumeIDAnnotation = Prefix + "volume-id"
+)
+
+// What is written on PVs.
+const (
+	// ReclaimLabel opts a PV that the driver did not make in to the recycler.
+	ReclaimLabel   = Prefix + "reclaim"
+	ReclaimRecycle = "recycle"
+	ReclaimDelete  = "delete"
+	// CertificateAnnotation names the certificate of a recycled PV's last tenancy.
+	CertificateAnnotation = Prefix + "last-certificate"
+	// TouchedAnnotation changes only to make the provisioner look again.
+	TouchedAnnotation = Prefix + "touched"
+)

@@ -20,6 +20,9 @@ import (
 	"github.com/cleanslate-csi/cleanslate/nfs"
 )
 
+// StateMarker is an empty folder by which a state directory can be told.
+const StateMarker = ".cleanslate-state"
+
 // Host is what a process knows of the machine that it runs on.
 type Host struct {
 	Node     string
@@ -65,7 +68,7 @@ func (h *Host) NeedStateDir() error {
 	if h.StateDir == "" {
 		return problem.Invalid.Errorf("this needs the driver's state directory: name it with --state-dir")
 	}
-	return os.MkdirAll(h.StateDir, 0o700)
+	return os.MkdirAll(filepath.Join(h.StateDir, StateMarker), 0o700)
 }
 
 // Options gives a lifecycle's options, for the caller to add hooks to.

@@ -166,7 +166,8 @@ func (l *Lifecycle) wipe(ctx context.Context, v *Volume, b Backing) error {
 		return askAgain(err)
 	}
 	t := v.pool.newTurn(v.Created)
-	_, _, err = b.Scrub(ctx, v, locked, scrub.Options{Throttle: t.throttle, As: v.Site.As, MakeRoom: v.Site.MakeRoom})
+	result, done, err := b.Scrub(ctx, v, locked, scrub.Options{Throttle: t.throttle, As: v.Site.As, MakeRoom: v.Site.MakeRoom})
+	v.Scrub.Result, v.Scrub.Checkpoint = result, done // for Free alone: the record stays in creating
 	t.end()
 	pool.Unlock(locked)
 	if err == nil {

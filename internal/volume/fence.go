@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -25,7 +26,7 @@ func (v *Volume) lock(traits Traits, shared bool) (*os.File, error) {
 	var err error
 	if traits.Image {
 		if f, err = v.Site.Lock(v.ImagePath(), shared); errors.Is(err, fs.ErrNotExist) {
-			err = errNoImage
+			err = v.confirmNoImage()
 		}
 	} else {
 		f, err = v.entry.Lock(v.ID.String()+".lock", shared)
@@ -43,6 +44,19 @@ func (v *Volume) lock(traits Traits, shared bool) (*os.File, error) {
 		}
 	}
 	return f, nil
+}
+
+// confirmNoImage looks through the pool's own folder, because a path also
+// leads nowhere while an export is being mounted again.
+func (v *Volume) confirmNoImage() error {
+	data, err := os.OpenRoot(v.Site.DataDir())
+	if err == nil {
+		defer data.Close()
+		if _, err = data.Lstat(filepath.Base(v.ImagePath())); errors.Is(err, fs.ErrNotExist) {
+			return errNoImage
+		}
+	}
+	return problem.Unavailable.Errorf("pool %s changed while %s was being opened (%v): check its storage, and ask again", v.Site.Name, v, err)
 }
 
 // lockIdle takes the lock of a volume that no one has published, or says who has.

@@ -52,7 +52,7 @@ func (b *backing) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scr
 	if !v.Scrub.Found {
 		return volume.Missing(), o.From, nil
 	}
-	return result(v.Spec.Erase, o.From), o.From, nil
+	return Result(v.Spec.Erase, o.From), o.From, nil
 }
 
 func moveAside(v *volume.Volume, data *entry) error {
@@ -89,7 +89,8 @@ func empty(ctx context.Context, root *entry, erase volume.Erase, o scrub.Options
 	return scrub.Tree(ctx, dir, o)
 }
 
-func result(erase volume.Erase, c scrub.Checkpoint) volume.Result {
+// Result is what emptying a directory has done, and what it cannot have.
+func Result(erase volume.Erase, c scrub.Checkpoint) volume.Result {
 	if erase == volume.EraseRemove {
 		return volume.Removed()
 	}

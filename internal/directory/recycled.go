@@ -70,7 +70,7 @@ func (r recycled) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scr
 	if err != nil {
 		return volume.Result{}, o.From, err
 	}
-	return result(v.Spec.Erase, o.From), o.From, nil
+	return Result(v.Spec.Erase, o.From), o.From, nil
 }
 
 // clear gathers and scrubs until the root stays empty, and advances o.From.

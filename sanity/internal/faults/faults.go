@@ -1,0 +1,188 @@
+// Package faults runs a program of the test's own under a supervisor that sees
+// each of its storage calls before the kernel does, and can kill the program
+// there, fail the call, or lie about a write. The program needs no hooks, and
+// its children are covered too. It knows nothing of volumes.
+//
+// It rests on seccomp's user notification, as of Linux 5.19.
+package faults
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/need"
+)
+
+// Fault is what becomes of a step. The zero value lets it happen.
+type Fault struct {
+	kind  kind
+	errno unix.Errno
+}
+
+type kind int
+
+const (
+	pass kind = iota
+	kill
+	fail
+	shorten
+	drop
+	corrupt
+)
+
+// Pass lets the step happen.
+func Pass() Fault { return Fault{} }
+
+// Kill ends the program and its children just before the step.
+func Kill() Fault { return Fault{kind: kill} }
+
+// Fail answers with errno instead of doing the step.
+func Fail(errno unix.Errno) Fault { return Fault{fail, errno} }
+
+// Shorten does about half of a write, and says so. Other steps pass.
+func Shorten() Fault { return Fault{kind: shorten} }
+
+// Drop reports a write as done without doing it. Other steps pass.
+func Drop() Fault { return Fault{kind: drop} }
+
+// Corrupt inverts a write's middle byte and reports success. Other steps pass.
+func Corrupt() Fault { return Fault{kind: corrupt} }
+
+// Supervisor watches the programs that it has wrapped.
+type Supervisor struct {
+	mailbox *os.File // where a launcher sends its filter's listener
+
+	mu     sync.Mutex
+	decide func(Step) Fault
+
+	families sync.WaitGroup
+}
+
+// New gives a supervisor that lets every step pass. It lasts as long as the
+// test, whose TestMain must call Launch.
+func New(t testing.TB) *Supervisor {
+	t.Helper()
+	need.Root(t)
+	// The kernel looks at the flags first, and only then misses the filter.
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, filterFlags, 0); errno != unix.EFAULT {
+		need.Missing(t, "seccomp user notification of Linux 5.19")
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &Supervisor{mailbox: os.NewFile(uintptr(pair[1]), "mailbox")}
+	go s.accept(pair[0])
+	t.Cleanup(func() { _ = s.mailbox.Close() })
+	return s
+}
+
+// Wrap makes cmd, which has not started, run under s. Its process id stays the
+// program's own.
+func (s *Supervisor) Wrap(cmd *exec.Cmd) {
+	cmd.Args = append([]string{launcherName, cmd.Path}, cmd.Args[1:]...)
+	cmd.Path = "/proc/self/exe"
+	cmd.ExtraFiles = []*os.File{s.mailbox}
+}
+
+// Decide sets the function that rules on each step; nil lets all pass. It is
+// called for one step at a time, while the thread that took it waits. Once
+// Decide returns, the function before it is called no more.
+func (s *Supervisor) Decide(decide func(Step) Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.decide = decide
+}
+
+// Wait returns once the programs and all their children have ended.
+func (s *Supervisor) Wait() { s.families.Wait() }
+
+func (s *Supervisor) rule(step Step) Fault {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.decide == nil {
+		return Pass()
+	}
+	return s.decide(step)
+}
+
+func (s *Supervisor) accept(inbox int) {
+	defer unix.Close(inbox)
+	for {
+		pid, listener, err := receive(inbox)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return // the test is over
+		}
+		s.families.Go(func() { s.watch(pid, listener) })
+	}
+}
+
+// notification and response are seccomp_notif and seccomp_notif_resp.
+type notification struct {
+	id        uint64
+	thread    uint32
+	_         uint32
+	number    int32
+	_         uint32
+	_         uint64
+	arguments [6]uint64
+}
+
+type response struct {
+	id    uint64
+	value int64
+	errno int32
+	flags uint32
+}
+
+// watch serves one program and its children until the last of them is gone.
+func (s *Supervisor) watch(pid, listener int) {
+	defer unix.Close(listener)
+	// Since Linux 6.6 this hands the CPU straight over, which is much quicker.
+	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	for killed := false; ; {
+		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
+		if _, err := unix.Poll(ready, -1); err != nil {
+			continue
+		} else if ready[0].Revents&unix.POLLHUP != 0 {
+			return
+		}
+		var n notification
+		if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)) != nil {
+			continue // a signal came first, and the call will be made again
+		}
+		fault := Pass()
+		step, isStep := describe(&n)
+		if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) != nil {
+			continue // it has died, so what was read of it means nothing
+		}
+		if isStep && !killed {
+			fault = s.rule(step)
+		}
+		if fault.kind == kill {
+			killed = true
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+		if killed { // children go with it, as they do in a container
+			_ = unix.Kill(int(n.thread), unix.SIGKILL)
+			continue
+		}
+		r := fault.answer(&n, step)
+		_ = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) // fails if it has died
+	}
+}
+
+func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+// createNth makes directories and images by turns.
+func createNth(ctx context.Context, d *rig.Driver, n int) (rig.Volume, error) {
+	return d.Create(ctx, rig.Request{Kind: []rig.Kind{rig.Directory, rig.Block}[n%2], Size: rig.MiB})
+}
+
+// timeChurn creates and deletes count volumes, width at a time. Any error ends the test.
+func timeChurn(t *testing.T, d *rig.Driver, count, width int) time.Duration {
+	t.Helper()
+	return timed(func() {
+		rig.Check(t, inParallel(count, width, func(n int) error {
+			v, err := createNth(t.Context(), d, n)
+			if err != nil {
+				return err
+			}
+			return d.Delete(t.Context(), v.ID)
+		}))
+	})
+}
+
+func TestCrowdedPool(t *testing.T) {
+	empty, crowded := localDriver(t), localDriver(t)
+	volumes, count := scaled(10_000), scaled(50)
+	rig.Check(t, inParallel(volumes, 32, func(n int) error {
+		_, err := createNth(t.Context(), crowded, n)
+		return err
+	}))
+	settle(t, crowded.PoolDir)
+	var inCrowded, inEmpty series
+	for range *repeats {
+		inCrowded.addTime(timeChurn(t, crowded, count, 1))
+		inEmpty.addTime(timeChurn(t, empty, count, 1))
+	}
+	printComparison(fmt.Sprintf("%d creates and deletes, in a pool of %s volumes", count, countText(volumes)), inCrowded,
+		"in an empty pool", inEmpty, timeAtMost(1.2))
+}
+
+func TestManyAtOnce(t *testing.T) {
+	d, count := localDriver(t), scaled(500)
+	var together, inTurn series
+	for range *repeats {
+		together.addTime(timeChurn(t, d, count, 100))
+		inTurn.addTime(timeChurn(t, d, count, 1))
+	}
+	printComparison(fmt.Sprintf("%d creates and deletes, 100 at a time, with no error", count), together, "one at a time", inTurn, fasterBy(2))
+}
+
+func TestIdleDriver(t *testing.T) {
+	d := localDriver(t)
+	var resident series
+	for range *repeats {
+		d.Restart()
+		timeChurn(t, d, 2, 1)
+		resident.add(memory(t, d, "VmRSS"), "MiB")
+	}
+	printMemory("the idle driver's resident memory, after two deletes", resident, 40)
+}

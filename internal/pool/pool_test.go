@@ -1,0 +1,244 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func poolAt(root, state string, role Role) *Pool {
+	return New(config.Pool{Name: "fast", Directory: root}, Directory(root), PinDir(state), role)
+}
+
+func open(t *testing.T, p *Pool) *Site {
+	t.Helper()
+	site, err := p.Open(t.Context())
+	must(t, err)
+	return site
+}
+
+func newRecord(t *testing.T, data string) (*Site, *Entry) {
+	t.Helper()
+	site := open(t, poolAt(t.TempDir(), t.TempDir(), Founder))
+	e, err := site.NewEntry("key", []byte(data))
+	must(t, err)
+	t.Cleanup(e.Close)
+	return site, e
+}
+
+func reopen(t *testing.T, site *Site) *Entry {
+	t.Helper()
+	e, err := site.Entry("key")
+	must(t, err)
+	t.Cleanup(e.Close)
+	return e
+}
+
+func wantRecord(t *testing.T, e *Entry, want string) {
+	t.Helper()
+	if data, _, err := e.Read(); err != nil || string(data) != want {
+		t.Fatalf("the record is %q, %v; want %q", data, err, want)
+	}
+}
+
+func TestAnEmptyDirectoryNeverPassesForAPinnedPool(t *testing.T) {
+	state, empty := t.TempDir(), t.TempDir()
+	open(t, poolAt(t.TempDir(), state, Founder))
+	_, err := poolAt(empty, state, Founder).Open(t.Context())
+	if entries, _ := os.ReadDir(empty); !errors.Is(err, problem.Unavailable) || len(entries) > 0 {
+		t.Fatalf("got %v, and the directory holds %v", err, entries)
+	}
+}
+
+func TestAnotherPoolNeverPassesForAPinnedOneUntilItIsReplaced(t *testing.T) {
+	state, other := t.TempDir(), t.TempDir()
+	ours := poolAt(t.TempDir(), state, Founder)
+	open(t, ours)
+	want := open(t, poolAt(other, t.TempDir(), Founder)).Identity
+	p := poolAt(other, state, Founder)
+	if _, err := p.Open(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got %v, want an error that names the other pool", err)
+	}
+	if err := ours.Replace(t.Context()); !errors.Is(err, problem.Refused) {
+		t.Fatalf("replacing a pool that is there: %v", err)
+	}
+	must(t, poolAt(other, state, Visitor).Replace(t.Context()))
+	if got := open(t, p).Identity; got != want {
+		t.Fatalf("the pool is %s, want %s", got, want)
+	}
+}
+
+func TestOnlyAFounderMakesAPool(t *testing.T) {
+	root := t.TempDir()
+	for _, role := range []Role{Member, Visitor} {
+		_, err := poolAt(root, t.TempDir(), role).Open(t.Context())
+		if entries, _ := os.ReadDir(root); err == nil || len(entries) > 0 {
+			t.Fatalf("role %d: got %v, and the directory holds %v", role, err, entries)
+		}
+	}
+}
+
+func TestFoundersThatRaceAgreeOnOnePool(t *testing.T) {
+	root, state := t.TempDir(), t.TempDir()
+	identities := make([]string, 8)
+	var wg sync.WaitGroup
+	for i := range identities {
+		wg.Go(func() {
+			if site, err := poolAt(root, state, Founder).Open(t.Context()); err != nil {
+				t.Error(err)
+			} else {
+				identities[i] = site.Identity
+			}
+		})
+	}
+	wg.Wait()
+	for _, identity := range identities {
+		if identity != identities[0] {
+			t.Fatalf("got %v", identities)
+		}
+	}
+}
+
+func TestAPoolThatLostItsMarkerAndPinIsNotMarkedAnew(t *testing.T) {
+	site, _ := newRecord(t, "one")
+	must(t, os.Remove(site.state(markerFile)))
+	if _, err := poolAt(site.Root, t.TempDir(), Founder).Open(t.Context()); err == nil || !strings.Contains(err.Error(), "restore") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestANewerMarkerIsRefused(t *testing.T) {
+	site, _ := newRecord(t, "one")
+	must(t, os.WriteFile(filepath.Join(site.Root, StateDir, markerFile), []byte(`{"format": 2}`), 0o600))
+	if _, err := poolAt(site.Root, t.TempDir(), Founder).Open(t.Context()); !errors.Is(err, problem.Refused) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+type hungSource struct {
+	Directory
+	back chan struct{}
+}
+
+func (h hungSource) Reach(ctx context.Context) (Location, error) {
+	<-h.back
+	return h.Directory.Reach(ctx)
+}
+
+func TestCallersOfAHungPoolShareOneGoroutine(t *testing.T) {
+	source := hungSource{Directory(t.TempDir()), make(chan struct{})}
+	p := New(config.Pool{Name: "nas"}, source, PinDir(t.TempDir()), Founder)
+	before := runtime.NumGoroutine()
+	for range 100 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Microsecond)
+		if _, err := p.Open(ctx); !errors.Is(err, problem.Unavailable) {
+			t.Fatalf("got %v", err)
+		}
+		cancel()
+	}
+	if more := runtime.NumGoroutine() - before; more > 20 {
+		t.Fatalf("%d more goroutines", more)
+	}
+	close(source.back)
+	open(t, p)
+}
+
+func TestWritersThatRaceLoseNoUpdate(t *testing.T) {
+	site, e := newRecord(t, "")
+	var wg sync.WaitGroup
+	for writer := range 4 {
+		mine := reopen(t, site)
+		wg.Go(func() {
+			for n := 0; n < 10; {
+				mark := "<" + strconv.Itoa(writer*10+n) + ">"
+				data, version, err := mine.Read()
+				if err == nil && strings.Contains(string(data), mark) {
+					n++
+				} else if err == nil {
+					if err = mine.Swap(version, append(data, mark...)); err == nil {
+						n++
+					}
+				}
+				if err != nil && !errors.Is(err, ErrChanged) {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if data, _, err := e.Read(); err != nil || strings.Count(string(data), "<") != 40 {
+		t.Fatalf("got %s, %v; want 40 marks", data, err)
+	}
+}
+
+func TestALateWriterCannotWinANumberThatWasUsed(t *testing.T) {
+	site, e := newRecord(t, "one")
+	must(t, e.Swap(1, []byte("two")))
+	must(t, e.Swap(2, []byte("three")))
+	if err := reopen(t, site).Swap(1, []byte("late")); !errors.Is(err, ErrChanged) {
+		t.Fatalf("got %v", err)
+	}
+	wantRecord(t, e, "three")
+}
+
+func TestALateWriterCannotTouchALaterRecordOfTheSameKey(t *testing.T) {
+	site, e := newRecord(t, "old")
+	late := reopen(t, site)
+	must(t, e.Remove())
+	successor, err := site.NewEntry("key", []byte("new"))
+	must(t, err)
+	defer successor.Close()
+	if err := late.Swap(1, []byte("late")); !errors.Is(err, ErrChanged) {
+		t.Fatalf("got %v", err)
+	}
+	must(t, late.Remove())
+	wantRecord(t, reopen(t, site), "new")
+}
+
+func TestAKeyHasOneRecord(t *testing.T) {
+	site, e := newRecord(t, "one")
+	if _, err := site.NewEntry("key", []byte("another")); !errors.Is(err, fs.ErrExist) {
+		t.Fatalf("got %v", err)
+	}
+	wantRecord(t, e, "one")
+	if left, _ := os.ReadDir(site.state(stagingDir)); len(left) > 0 {
+		t.Fatalf("left behind: %v", left)
+	}
+}
+
+func TestTheMakerOfARecordHoldsItsWorkLock(t *testing.T) {
+	site, e := newRecord(t, "one")
+	other := reopen(t, site)
+	if err := other.LockWork(); !errors.Is(err, ErrLocked) {
+		t.Fatalf("got %v", err)
+	}
+	e.UnlockWork()
+	must(t, other.LockWork())
+}
+
+func TestAMissingFolderOfRecordsIsNotAMissingRecord(t *testing.T) {
+	site, _ := newRecord(t, "one")
+	must(t, os.Rename(site.state(recordsDir), site.state("elsewhere")))
+	if _, err := site.Entry("key"); err == nil || errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("got %v", err)
+	}
+}

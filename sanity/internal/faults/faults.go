@@ -8,8 +8,8 @@ package faults
 
 import (
 	"errors"
-	"os"
-	"os/exec"
+	"io"
+	"path/filepath"
 	"sync"
 	"testing"
 	"unsafe"
@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cleanslate-csi/cleanslate/internal/need"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
 
 // Fault is what becomes of a step. The zero value lets it happen.
@@ -54,9 +55,9 @@ func Drop() Fault { return Fault{kind: drop} }
 // Corrupt inverts a write's middle byte and reports success. Other steps pass.
 func Corrupt() Fault { return Fault{kind: corrupt} }
 
-// Supervisor watches the programs that it has wrapped.
+// Supervisor watches the programs that it has started.
 type Supervisor struct {
-	mailbox *os.File // where a launcher sends its filter's listener
+	mailbox string // the socket to which a launcher sends its filter's listener
 
 	mu     sync.Mutex
 	decide func(Step) Fault
@@ -73,22 +74,23 @@ func New(t testing.TB) *Supervisor {
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, filterFlags, 0); errno != unix.EFAULT {
 		need.Missing(t, "seccomp user notification of Linux 5.19")
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := &Supervisor{mailbox: os.NewFile(uintptr(pair[1]), "mailbox")}
-	go s.accept(pair[0])
-	t.Cleanup(func() { _ = s.mailbox.Close() })
+	inbox, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	rig.Check(t, err)
+	s := &Supervisor{mailbox: filepath.Join(rig.TempDir(t), "mailbox")}
+	rig.Check(t, unix.Bind(inbox, &unix.SockaddrUnix{Name: s.mailbox}))
+	var accepting sync.WaitGroup
+	accepting.Go(func() { s.accept(inbox) })
+	t.Cleanup(func() {
+		_ = unix.Shutdown(inbox, unix.SHUT_RD)
+		accepting.Wait()
+		unix.Close(inbox)
+	})
 	return s
 }
 
-// Wrap makes cmd, which has not started, run under s. Its process id stays the
-// program's own.
-func (s *Supervisor) Wrap(cmd *exec.Cmd) {
-	cmd.Args = append([]string{launcherName, cmd.Path}, cmd.Args[1:]...)
-	cmd.Path = "/proc/self/exe"
-	cmd.ExtraFiles = []*os.File{s.mailbox}
+// Exec is rig.Exec under the supervisor.
+func (s *Supervisor) Exec(argv []string, log io.Writer) (rig.Process, error) {
+	return rig.Exec(append([]string{"/proc/self/exe", launcherWord, s.mailbox}, argv...), log)
 }
 
 // Decide sets the function that rules on each step; nil lets all pass. It is
@@ -113,7 +115,6 @@ func (s *Supervisor) rule(step Step) Fault {
 }
 
 func (s *Supervisor) accept(inbox int) {
-	defer unix.Close(inbox)
 	for {
 		pid, listener, err := receive(inbox)
 		if errors.Is(err, unix.EINTR) {

@@ -1,10 +1,10 @@
 package faults_test
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -56,12 +56,16 @@ func TestAFaultDecidesWhatIsWrittenAndWhatTheProgramHears(t *testing.T) {
 				}
 				return faults.Pass()
 			})
-			cmd := exec.Command(self, childArgument, path)
-			s.Wrap(cmd)
-			out, _ := cmd.CombinedOutput()
-			content, _ := os.ReadFile(path)
-			if exit := cmd.ProcessState.ExitCode(); exit != c.exit || string(content) != c.content {
-				t.Errorf("exit %d and content %q, want %d and %q\n%s", exit, content, c.exit, c.content, strings.TrimSpace(string(out)))
+			child, err := s.Exec([]string{self, childArgument, path}, os.Stderr)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var exit *exec.ExitError
+			if err := child.Wait(); !errors.As(err, &exit) {
+				t.Fatalf("the child ended with %v", err)
+			}
+			if content, _ := os.ReadFile(path); exit.ExitCode() != c.exit || string(content) != c.content {
+				t.Errorf("exit %d and content %q, want %d and %q", exit.ExitCode(), content, c.exit, c.content)
 			}
 		})
 	}

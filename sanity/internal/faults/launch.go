@@ -13,23 +13,26 @@ import (
 )
 
 const (
-	launcherName = "faults-launcher"
-	mailboxFD    = 3
+	launcherWord = "launch-under-supervisor"
 	// Without the second flag a signal would make one call look like two.
 	filterFlags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 )
 
 // Launch belongs at the top of TestMain. In the copy of the test binary that
-// Wrap starts, it puts the filter on and becomes the program.
+// Exec starts, it puts the filter on and becomes the program.
 func Launch() {
-	if os.Args[0] != launcherName {
+	if len(os.Args) < 4 || os.Args[1] != launcherWord {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "launch under the supervisor:", launch(os.Args[1:]))
+	fmt.Fprintln(os.Stderr, "launch under the supervisor:", launch(os.Args[2], os.Args[3:]))
 	os.Exit(1)
 }
 
-func launch(argv []string) error {
+func launch(mailbox string, argv []string) error {
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
 	runtime.LockOSThread() // a filter belongs to a thread
 	code := filter()
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
@@ -37,10 +40,9 @@ func launch(argv []string) error {
 	if errno != 0 {
 		return errno
 	}
-	if err := unix.Sendmsg(mailboxFD, []byte(strconv.Itoa(os.Getpid())), unix.UnixRights(int(listener)), nil, 0); err != nil {
+	if err := unix.Sendmsg(socket, []byte(strconv.Itoa(os.Getpid())), unix.UnixRights(int(listener)), &unix.SockaddrUnix{Name: mailbox}, 0); err != nil {
 		return err
 	}
-	unix.CloseOnExec(mailboxFD)
 	return unix.Exec(argv[0], argv, os.Environ())
 }
 

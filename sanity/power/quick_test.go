@@ -1,0 +1,5 @@
+//go:build lab && !slow
+
+package power
+
+const cuts = 2

@@ -76,7 +76,7 @@ func present(ctx context.Context, v *volume.Volume, device sysblock.Name, t volu
 	if err != nil {
 		return err
 	}
-	return fs.Mount(device, t.Path, t.ReadOnly, t.Flags)
+	return fs.Mount(ctx, device, t.Path, t.ReadOnly, t.Flags)
 }
 
 func presentRaw(device sysblock.Name, t volume.Target) error {

@@ -27,13 +27,15 @@ type Type struct {
 	always []string // mount options
 	mkfs   func(ctx context.Context, device string, zeroed bool) error
 	grow   func(root *os.File, device sysblock.Name, size int64) error
+	// growIdle, if set, runs before a mount.
+	growIdle func(ctx context.Context, device sysblock.Name) error
 }
 
 // Named gives a supported type.
 func Named(name string) (Type, error) {
 	switch name {
 	case "ext4":
-		return Type{Name: name, Smallest: 16 << 20, mkfs: mkfsExt4, grow: growExt4}, nil
+		return Type{Name: name, Smallest: 16 << 20, mkfs: mkfsExt4, grow: growExt4, growIdle: growIdleExt4}, nil
 	case "xfs":
 		// A clone has its source's UUID.
 		return Type{Name: name, Smallest: 300 << 20, always: []string{"nouuid"}, mkfs: mkfsXFS, grow: growXFS}, nil

@@ -1,8 +1,6 @@
 package filesystem
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"unsafe"
@@ -15,7 +13,6 @@ import (
 )
 
 const (
-	ext4ResizeFS  = 0x40086610 // EXT4_IOC_RESIZE_FS
 	xfsGeometryV1 = 0x80705864 // XFS_IOC_FSGEOMETRY_V1
 	xfsGrowData   = 0x4010586e // XFS_IOC_FSGROWFSDATA
 )
@@ -53,32 +50,6 @@ func (t Type) Grow(device sysblock.Name, target string) error {
 		return fmt.Errorf("grow the %s at %s: %w", t.Name, target, err)
 	}
 	return nil
-}
-
-func growExt4(root *os.File, device sysblock.Name, size int64) error {
-	f, err := device.Open(os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	// A mounted ext4 keeps its superblock in the device's page cache.
-	var super [1024]byte
-	if _, err := f.ReadAt(super[:], 1024); err != nil {
-		return err
-	}
-	field := func(offset int) uint64 { return uint64(binary.LittleEndian.Uint32(super[offset:])) }
-	blocks, blockSize, perGroup := field(0x4)|field(0x150)<<32, uint64(1024)<<field(0x18), field(0x20)
-	want := uint64(size) / blockSize
-	// ext4 leaves out a last group that would hold little but its own metadata.
-	const leastGroup = 8 << 20
-	if want <= blocks || perGroup != 0 && blocks%perGroup == 0 && (want-blocks)*blockSize < leastGroup {
-		return nil
-	}
-	err = ioctl(root, ext4ResizeFS, unsafe.Pointer(&want))
-	if errors.Is(err, unix.EPERM) {
-		return problem.Refused.Errorf("%w: the driver needs CAP_SYS_RESOURCE, and the filesystem must be free of errors", err)
-	}
-	return err
 }
 
 func growXFS(root *os.File, _ sysblock.Name, size int64) error {

@@ -1,12 +1,15 @@
 package filesystem
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
+	"k8s.io/klog/v2"
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/cleanslate-csi/cleanslate/internal/mounts"
@@ -40,13 +43,17 @@ func (t Type) split(flags []string) (perMount, options []string, err error) {
 // Mount mounts a device at target, and grows its filesystem to fill it. The
 // filesystem itself is always writable, so that read-only and writable targets
 // can come in any order.
-func (t Type) Mount(device sysblock.Name, target string, readOnly bool, flags []string) error {
+func (t Type) Mount(ctx context.Context, device sysblock.Name, target string, readOnly bool, flags []string) error {
 	perMount, options, err := t.split(flags)
 	if err != nil {
 		return err
 	}
 	if err := t.checkShared(device, options); err != nil {
 		return err
+	}
+	var growErr error
+	if t.growIdle != nil {
+		growErr = t.growIdle(ctx, device)
 	}
 	options = append(options, t.always...)
 	if readOnly || slices.Contains(perMount, "ro") {
@@ -59,7 +66,11 @@ func (t Type) Mount(device sysblock.Name, target string, readOnly bool, flags []
 	if err != nil {
 		return fmt.Errorf("the volume's %s does not mount, and is never formatted again: check the mount options and the node's kernel log: %w", t.Name, err)
 	}
-	return t.Grow(device, target)
+	// A growth that fails must not keep the tenant from its data. Grow tells of it when asked.
+	if err := t.Grow(device, target); err != nil {
+		klog.ErrorS(errors.Join(growErr, err), "The filesystem is mounted, but smaller than its volume", "target", target)
+	}
+	return nil
 }
 
 // mountReadOnly does what mount(8) cannot do in one step: a read-only mount of

@@ -79,7 +79,7 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 			// mkfs may outlast the call, and the next one will find it done.
 			j.report(problem.InProgress.Errorf("%s is still being published: ask again", v))
 			err = b.Mount(ctx, v, held, t)
-			if _, mounted, _ := mounts.At(t.Path); err != nil && !mounted {
+			if err != nil {
 				_ = mounts.Unmount(ctx, t.Path)
 			}
 			_ = held.Close()

@@ -1,0 +1,65 @@
+# What .ci/install put in place comes ahead of the system's.
+export PATH := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cleanslate/bin:$(PATH):/usr/sbin:/sbin
+
+VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null || echo v0.0.0-devel)
+LDFLAGS := -s -w -X main.version=$(VERSION)
+PLATFORMS ?= linux/amd64 linux/arm64
+FUZZTIME ?= 30s
+
+# SLOW=1 adds the slowest tests to a suite. RUN=REGEXP picks tests by name.
+TAGS = $(1)$(if $(SLOW),$(comma)slow)
+comma := ,
+# gotestsum ends with each skipped test and what it lacked.
+GOTEST = go tool gotestsum --format=$(or $(FORMAT),pkgname) $(if $(RESULTS),--jsonfile=$(RESULTS)/$@.json) -- \
+	-count=1 -timeout=$(if $(SLOW),4h,30m) $(if $(RUN),-run='$(RUN)')
+# suites gives the packages that have tests only with a build tag.
+suites = $(sort $(dir $(shell grep -rlE '^//go:build .*\b$(1)\b' --include='*_test.go' ./sanity)))
+
+.PHONY: help build test test-nfs test-cluster cluster-up bench soak fuzz lint update dist
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s%s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/cleanslate, and bin/kubectl-cleanslate as a link to it
+	go build -ldflags '$(LDFLAGS)' -o bin/cleanslate ./cmd/cleanslate
+	ln -sf cleanslate bin/kubectl-cleanslate
+
+test: ## Run the tests that need only this machine; as root they use real mounts
+	$(GOTEST) -tags=$(call TAGS,host) ./...
+
+test-nfs: ## Run NFS, LVM, encryption and power cuts in QEMU guests
+	$(GOTEST) -p=1 -tags=$(call TAGS,lab) $(call suites,lab)
+
+test-cluster: ## Run the chart on a real Kubernetes cluster of QEMU guests
+	$(GOTEST) -p=1 -tags=$(call TAGS,cluster) ./sanity/cluster/
+
+cluster-up: ## Start that cluster to try things in
+	go run ./sanity/cluster-up
+
+bench: ## Measure the driver against fio, shred and rm
+	go test -count=1 -v -timeout=2h -tags=bench $(if $(RUN),-run='$(RUN)') ./sanity/bench/
+
+soak: ## Run the long model test, with the race detector
+	GOFLAGS="$(GOFLAGS) -race" go test -count=1 -v -timeout=4h -tags=slow ./sanity/model/
+
+fuzz: ## Fuzz each parser for FUZZTIME
+	@set -e; grep -rHoE '^func Fuzz\w+' --include='*_test.go' . | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZTIME) "$$(dirname "$$file")"; done
+
+lint: ## Vet and lint all code, and check go.mod and the workflows
+	go mod tidy -diff
+	go vet ./...
+	golangci-lint run ./...
+	actionlint
+
+update: ## Write again all that is generated; make test checks that it is current
+	go test -count=1 ./deploy/... -update
+
+dist: ## Build the release archives and the packaged chart in dist/
+	rm -rf dist && mkdir dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=cleanslate_$(VERSION)_$$(echo $$platform | tr / _); mkdir dist/$$name; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags '$(LDFLAGS)' -o dist/$$name/cleanslate ./cmd/cleanslate; \
+		ln -s cleanslate dist/$$name/kubectl-cleanslate; ln -s cleanslate dist/$$name/kubectl_complete-cleanslate; \
+		cp LICENSE README.md dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; done
+	helm package deploy/chart --destination dist --version $(VERSION:v%=%) --app-version $(VERSION)

@@ -33,7 +33,7 @@ loads the image again. Ctrl-C ends the cluster and removes all its data.
 
 func main() {
 	log.SetFlags(log.Ltime)
-	options := kube.Options{Logf: log.Printf}
+	options := kube.Options{Logf: log.Printf, Tags: []string{kube.Tag, kube.NextTag}}
 	flag.DurationVar(&options.Lease, "lease", 0, "the NFS server's lease (default 15s)")
 	flag.StringVar(&options.KubeletDirB, "kubelet-dir-b", "", "the second node's kubelet `directory`, under /var/lib")
 	load := flag.String("load", "", "only build our image with this `tag`, and load it into the cluster that "+kube.AttachVariable+" names")
@@ -56,11 +56,6 @@ func up(ctx context.Context, options kube.Options) error {
 	c, err := kube.Start(ctx, options)
 	if err != nil {
 		return err
-	}
-	log.Print("building and loading our image")
-	// A checkout that does not compile is no reason to give up a boot.
-	if err := c.LoadImage(ctx, kube.Tag); err != nil {
-		log.Printf("our image is NOT loaded; use -load once this is mended: %v", err)
 	}
 	fmt.Printf(usage, c.Kubeconfig, c.Dir, kube.Repository, kube.Tag, kube.NFSAddress, kube.NFSShare,
 		kube.Busybox, kube.MariaDB, kube.AttachVariable)

@@ -23,10 +23,12 @@ import (
 // AttachVariable names the directory of a running cluster, for Open.
 const AttachVariable = "CLEANSLATE_CLUSTER"
 
-// Images. The nodes have ours once LoadImage has been called.
+// Images. The nodes have ours by Options.Tags or LoadImage.
 const (
 	Repository = "localhost/cleanslate"
 	Tag        = "test"
+	// NextTag is for the image that an upgrade moves to.
+	NextTag = "next"
 	// Busybox has all its applets in /bin.
 	Busybox = images.Busybox
 	// MariaDB runs as uid 999 and keeps its data in /var/lib/mysql/data. It
@@ -41,6 +43,7 @@ const (
 	DefaultKubeletDir = "/var/lib/kubelet"
 	LocalPool         = "/var/lib/cleanslate" // 32 GiB of ext4 on each node
 	SpareDisk         = "/dev/vdd"            // 2 GiB, blank, on each node
+	DefaultLease      = 15 * time.Second
 	NFSAddress        = lab.NFSAddress
 	NFSShare          = "/export1" // 4 GiB of ext4 with root_squash, mode 0777
 )

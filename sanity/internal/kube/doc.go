@@ -2,9 +2,8 @@
 // the host, in a network namespace of its own, and two nodes and an NFS server
 // as lab guests. It builds our image, but knows nothing of the driver or chart.
 //
-//	c, err := kube.Open(ctx, kube.Options{Logf: log.Printf}) // once, in TestMain
+//	c, err := kube.Open(ctx, kube.Options{Tags: []string{kube.Tag}}) // once
 //	defer c.Close()
-//	err = c.LoadImage(ctx, kube.Tag)
 //	out, err := c.Helm(ctx, "install", "cleanslate", "deploy/chart", ...)
 //
 //	c.DumpOnFailure(t)

@@ -29,8 +29,9 @@ const (
 
 // Options shape a new cluster. They do nothing to one that is attached to.
 type Options struct {
-	Lease       time.Duration                    // the NFS server's; 15 s when zero
+	Lease       time.Duration                    // the NFS server's; DefaultLease when zero
 	KubeletDirB string                           // node B's, under /var/lib; DefaultKubeletDir when empty
+	Tags        []string                         // of our image, which the nodes then have from their start
 	Logf        func(format string, args ...any) // tells of progress; may be nil
 }
 
@@ -77,6 +78,9 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if r.dir, err = newDirectory(directoryParent); err != nil {
 		return nil, err
 	}
+	if err := r.preload(ctx, builder, o.Tags); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
 	o.Logf("starting the cluster in %s", r.dir.Name())
 	began := time.Now()
 	if err := r.start(ctx, o); err != nil {
@@ -85,6 +89,27 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	o.Logf("the cluster was ready in %s", time.Since(began).Round(time.Second))
 	r.cluster.rig = r
 	return r.cluster, nil
+}
+
+// preload builds our image, and puts it in the store that each node gets a copy of.
+func (r *rig) preload(ctx context.Context, builder images.Builder, tags []string) error {
+	if len(tags) == 0 {
+		return nil
+	}
+	builder.Logf("building our image")
+	var archives []string
+	for _, tag := range tags {
+		archive := r.path("image-" + tag + ".tar")
+		defer os.Remove(archive)
+		if err := builder.Product(ctx, Repository+":"+tag, tag, archive); err != nil {
+			return err
+		}
+		archives = append(archives, archive)
+	}
+	store := r.path("store.img")
+	err := r.images.Preload(ctx, store, archives)
+	r.images.Store = store
+	return err
 }
 
 func (r *rig) path(name string) string { return filepath.Join(r.dir.Name(), name) }
@@ -117,7 +142,7 @@ func (r *rig) start(ctx context.Context, o Options) (err error) {
 		}
 		return r.startSnapshotController(ctx)
 	})
-	group.Go(func() error { return r.nfs.start(ctx, r.network, r.path("nfs.img"), cmp.Or(o.Lease, 15*time.Second)) })
+	group.Go(func() error { return r.nfs.start(ctx, r.network, r.path("nfs.img"), cmp.Or(o.Lease, DefaultLease)) })
 	group.Go(func() error { return r.nodes[nodeA].install(ctx, DefaultKubeletDir) })
 	group.Go(func() error { return r.nodes[nodeB].install(ctx, cmp.Or(o.KubeletDirB, DefaultKubeletDir)) })
 	if err := group.Wait(); err != nil {

@@ -69,3 +69,30 @@ func (b Builder) unpack(ctx context.Context, dir string, names []string) error {
 	}
 	return os.RemoveAll(root)
 }
+
+// Whatever this leaves running or mounted ends with its namespaces.
+const preload = `store=$1 state=$2; shift 2
+	mkdir "$state/root"
+	mount -o loop "$store" "$state/root"
+	containerd --config "$state/config.toml" --root "$state/root" --state "$state" --address "$state/socket" &
+	for archive; do ctr --address "$state/socket" --connect-timeout 2m --namespace k8s.io images import "$archive"; done
+	kill $!; wait
+	umount "$state/root"`
+
+// Preload makes a copy of the Store that also has the archives from Product.
+// The host unpacks them much faster than an emulated node would.
+func (s Set) Preload(ctx context.Context, store string, archives []string) error {
+	state, err := os.MkdirTemp("", "containerd")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(state)
+	if err := os.WriteFile(filepath.Join(state, "config.toml"), []byte(unpackConfig), 0o644); err != nil {
+		return err
+	}
+	if _, err := run(ctx, "", "cp", "--reflink=auto", "--sparse=always", s.Store, store); err != nil {
+		return err
+	}
+	_, err = run(ctx, "", "unshare", append([]string{"--mount", "--pid", "--mount-proc", "--kill-child", "sh", "-euc", preload, "sh", store, state}, archives...)...)
+	return err
+}

@@ -1,0 +1,93 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
+)
+
+// everyKind has one claim for each way in which a node serves a volume.
+func everyKind() []claim {
+	return []claim{
+		{name: "nfs-directory", class: nfsClass},
+		{name: "nfs-image", class: nfsImageClass},
+		{name: "nfs-block", class: nfsImageClass, block: true},
+		{name: "nfs-encrypted", class: "nfs-encrypted"},
+		{name: "local-directory", class: localClass},
+		{name: "local-image", class: "local-ext4"},
+		{name: "local-block", class: localClass, block: true},
+		{name: "lvm", class: "lvm"},
+	}
+}
+
+func TestUpgradeAndRollbackKeepDataUnderAWriter(t *testing.T) {
+	x := newTenant(t)
+	p := x.runPod("writer", x.A, everyKind()...)
+	filled, key := p.fill(), x.publicKey()
+	p.keepWriting()
+	intact := func(version string) {
+		t.Helper()
+		for _, driver := range x.driverPods() {
+			for _, c := range driver.Spec.Containers {
+				if tag, ours := strings.CutPrefix(c.Image, kube.Repository+":"); ours && tag != version {
+					t.Errorf("pod %s runs %s, want the tag %s", driver.Name, c.Image, version)
+				}
+			}
+		}
+		p.wantBlocks(p, p.waitWritten())
+		p.wantChecksums(filled)
+		if !x.publicKey().Equal(key) {
+			t.Error("the signing key has changed")
+		}
+	}
+
+	x.install(standardValues, "--set", "image.tag="+kube.NextTag+",logLevel=2,nfs.scrub.concurrency=3,nfs.backupRetention=30 days")
+	intact(kube.NextTag)
+	x.helm("rollback", release)
+	x.waitDriver()
+	intact(kube.Tag)
+
+	// The locks have outlived two sets of plugin pods.
+	x.wantLocksHeld(p.claims[:4]...)
+	for _, e := range x.events(x.namespace, p.name) {
+		if e.Reason == "LockLost" {
+			t.Errorf("the writer's pod has the event %q", e.Message)
+		}
+	}
+}
+
+// wantLocksHeld asks the server, as a second node would wait two minutes to say no.
+func (x *tenant) wantLocksHeld(claims ...claim) {
+	x.t.Helper()
+	states := x.must(x.NFS.Shell(x.ctx, `cat /proc/fs/nfsd/clients/*/states | grep 'type: lock'`))
+	for _, c := range claims {
+		id := x.bound(c).Spec.CSI.VolumeHandle
+		if !strings.Contains(states, id[strings.LastIndex(id, "-")+1:]) {
+			x.t.Errorf("the server has no lock for %s:\n%s", c.name, states)
+		}
+	}
+}
+
+func TestMissingDirectoryFailsTheNextPodAndIsNotMadeAgain(t *testing.T) {
+	t.Parallel()
+	x := newTenant(t)
+	c := claim{name: "data", class: nfsClass}
+	first := x.runPod("first", x.B, c)
+	filled := first.fill()
+	first.stop()
+	path, backup := x.dataPath(c), kube.NFSShare+"/backup-"+x.namespace
+	x.must(x.NFS.Shell(x.ctx, `cp -a "$1" "$2"; rm -r "$1"`, path, backup))
+
+	next := x.startPod("next", x.B, c)
+	x.waitEvent(x.namespace, next.name, "FailedMount", "is missing", "put a backup at "+strings.TrimPrefix(path, kube.NFSShare+"/"))
+	if made := x.data(); len(made) > 0 {
+		t.Fatalf("%q has taken its place", made)
+	}
+
+	x.must(x.NFS.Run(x.ctx, "mv", backup, path))
+	next.waitRunning()
+	next.wantChecksums(filled)
+}

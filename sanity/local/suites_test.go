@@ -1,0 +1,84 @@
+// These tests drive the real binary on local pools, with real mounts and loop devices.
+package local
+
+import (
+	"os"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/need"
+	"github.com/cleanslate-csi/cleanslate/internal/scratch"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/conformance"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+func TestMain(m *testing.M) {
+	conformance.BeCSISanity()
+	os.Exit(m.Run())
+}
+
+// parallel is the first line of a test that mounts.
+func parallel(t *testing.T) {
+	t.Helper()
+	need.Loop(t)
+	need.Tools(t, "mkfs.ext4", "mkfs.xfs", "mount")
+	t.Parallel()
+}
+
+func eachKind(t *testing.T, kinds []rig.Kind, test func(*testing.T, rig.Kind)) {
+	parallel(t)
+	for _, k := range kinds {
+		t.Run(k.Name, func(t *testing.T) { t.Parallel(); test(t, k) })
+	}
+}
+
+// onDisk serves a pool that has a filesystem to itself, so that neither its
+// free space nor its assurance depends on the machine.
+func onDisk(t *testing.T, disk scratch.Options, o rig.Options) (*rig.Driver, *scratch.Disk) {
+	t.Helper()
+	if disk.FSType == "ext4" {
+		disk.Mkfs = append(disk.Mkfs, "-b", "4096", "-m", "0", "-E", "lazy_journal_init=1")
+		disk.Mount += ",noinit_itable"
+	}
+	made := scratch.NewDisk(t, disk)
+	o.PoolDir = made.Dir
+	return rig.Start(t, o), made
+}
+
+func subject(k rig.Kind) conformance.Subject {
+	s := conformance.Subject{Kind: k, Backing: "image", Assurance: certificate.InPlace}
+	if k.IsDirectory() {
+		s.Backing = "directory"
+	}
+	return s
+}
+
+func TestCSISanity(t *testing.T) {
+	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+		conformance.CSISanity(t, rig.Start(t, rig.Options{Settings: "overcommit: 100"}), subject(k))
+	})
+}
+
+// The pool is xfs, where a careless copy would share its source's blocks.
+func TestConformance(t *testing.T) {
+	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+		d, _ := onDisk(t, scratch.Options{FSType: "xfs", Size: 2 * rig.GiB}, rig.Options{})
+		conformance.Run(t, d, subject(k))
+	})
+}
+
+func TestForensic(t *testing.T) {
+	parallel(t)
+	for _, fsType := range []string{"ext4", "xfs"} {
+		t.Run("pool on "+fsType, func(t *testing.T) {
+			eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+				d, disk := onDisk(t, scratch.Options{FSType: fsType, Size: rig.GiB}, rig.Options{})
+				conformance.Forensic(t, d, subject(k), func(t *testing.T, canary []byte) int {
+					disk.Unmount()
+					defer disk.Mount()
+					return rig.Search(t, disk.Image, canary)
+				})
+			})
+		})
+	}
+}

@@ -44,13 +44,10 @@ jobs:
           echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
           echo "CHARTS=oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts" >>"$GITHUB_ENV"
 
-      - name: Build the binaries
-        run: make dist VERSION="$VERSION"
-
-      - name: Package the chart, with this image as its default
+      - name: Build the binaries, and the chart with this image as its default
         run: |
           yq --inplace '.image.repository = strenv(IMAGE)' deploy/chart/values.yaml
-          helm package deploy/chart --version "${VERSION#v}" --app-version "$VERSION" --destination chart
+          make dist VERSION="$VERSION"
 
       - name: Build and push the image
         uses: docker/build-push-action@v6
@@ -70,7 +67,7 @@ jobs:
           GH_TOKEN: ${{ github.token }}
         run: |
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          helm push chart/*.tgz "$CHARTS"
+          helm push dist/*.tgz "$CHARTS"
           flags=(--verify-tag --generate-notes)
           if [[ $VERSION == *-* ]]; then flags+=(--prerelease); fi
-          gh release create "$VERSION" "${flags[@]}" dist/* chart/*.tgz
+          gh release create "$VERSION" "${flags[@]}" dist/*

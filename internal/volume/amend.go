@@ -56,7 +56,7 @@ func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
 func (l *Lifecycle) EndGrace(ctx context.Context, id ID) (Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
 		err := v.Update(func(r *Record) error {
-			if r.State == Ready && r.Spec.GraceSeconds > 0 && !r.Held() {
+			if r.State == Ready && !r.Held() && (l.grace(*r) > 0 || !r.GraceEnds.IsZero()) {
 				// Well in the past, as the clock of the node that deletes may lag.
 				r.GraceEnds = r.Created.Add(-time.Hour)
 			}

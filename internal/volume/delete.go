@@ -103,6 +103,14 @@ func (r Record) waits() error {
 	return nil
 }
 
+// grace is how long the first delete has to wait.
+func (l *Lifecycle) grace(r Record) time.Duration {
+	if r.Kind != KindVolume {
+		return 0
+	}
+	return cmp.Or(time.Duration(r.Spec.GraceSeconds)*time.Second, l.o.Grace)
+}
+
 // begin records the intent to scrub, or starts the grace period. The lock is held.
 func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
 	var claim Claim
@@ -114,8 +122,8 @@ func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
 	now := time.Now().UTC()
 	err = v.Update(func(r *Record) error {
 		r.Claim = cmp.Or(claim, r.Claim)
-		if r.State == Ready && !r.Held() && r.Spec.GraceSeconds > 0 && r.GraceEnds.IsZero() {
-			r.GraceEnds = now.Add(time.Duration(r.Spec.GraceSeconds) * time.Second)
+		if grace := l.grace(*r); r.State == Ready && !r.Held() && grace > 0 && r.GraceEnds.IsZero() {
+			r.GraceEnds = now.Add(grace)
 		}
 		if r.waits() != nil || r.State == Verified {
 			return nil

@@ -39,6 +39,8 @@ type Options struct {
 	Pools    []*Pool
 	// Recycler erases what Recycle is given.
 	Recycler Eraser
+	// Grace is the grace period of every volume whose class gave it none.
+	Grace time.Duration
 
 	Installation func(context.Context) (string, error)
 	SigningKey   func(context.Context) (ed25519.PrivateKey, error)

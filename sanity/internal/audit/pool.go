@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
@@ -112,4 +113,15 @@ func Released(p rig.Pool, id string) (Totals, error) {
 		err = fmt.Errorf("%s is released and the pool still has %q", id, left)
 	}
 	return Totals{c.FilesVerified, c.BytesVerified}, err
+}
+
+// Soon reports whether done says so within the time that another program on a
+// busy host may keep a device open, and so delay its end.
+func Soon(done func() bool) bool {
+	for began := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Since(began) > 15*time.Second {
+			return false
+		}
+	}
+	return true
 }

@@ -1,0 +1,6 @@
+// Package crash stops the real driver at each storage call of each operation,
+// or fails or falsifies that call, asks again, and checks every invariant. The
+// calls are counted as they come, so a new one is covered without a list.
+//
+// With the build tag slow every call is tried, and otherwise a fixed share.
+package crash

@@ -1,0 +1,78 @@
+package crash
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/directory"
+	"github.com/cleanslate-csi/cleanslate/internal/host"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+const recyclerWord = "recycle-a-folder"
+
+// recycle stands in for the cluster's recycler, in a child of the test. It
+// prints the id of the certificate.
+func recycle(stateDir, poolDir, folder, claimUID string) error {
+	c, err := config.ForDirectory(poolDir)
+	if err != nil {
+		return err
+	}
+	h, err := host.New("node-a", stateDir, c.Pools, pool.Founder)
+	if err != nil {
+		return err
+	}
+	o, err := h.Options()
+	if err != nil {
+		return err
+	}
+	o.Recycler = directory.Recycled(
+		func(_ context.Context, at volume.Foreign, fn func(string) error) error { return fn(at.Path) },
+		func(context.Context, volume.Record) error { return nil })
+	issued, err := volume.New(o).Recycle(context.Background(), "", volume.Tenancy{
+		PV: "static", Claim: volume.Claim{Namespace: "tenant", Name: "data", UID: claimUID},
+		Foreign: volume.Foreign{Server: "nas.invalid", Path: folder, PVUID: "static-uid"},
+	})
+	if err == nil {
+		fmt.Printf("certified %s", issued.ID)
+	}
+	return err
+}
+
+func recycling(r *round, _ rig.Kind) operation {
+	self, err := os.Executable()
+	rig.Check(r, err)
+	c, claimUID := &claim{target: filepath.Join(r.raw.Dir, "static")}, rig.NewName()
+	rig.Check(r, os.MkdirAll(c.target, 0o750))
+	r.write(c, few)
+	want := storage(r, c.target)
+	var id []byte
+	return operation{
+		call: func(context.Context) error {
+			var out bytes.Buffer
+			child, err := r.supervisor.Exec([]string{self, recyclerWord, r.StateDir, r.PoolDir, c.target, claimUID}, &out)
+			if err == nil {
+				err = child.Wait()
+			}
+			if err != nil {
+				return fmt.Errorf("%w: %s", err, &out)
+			}
+			_, id, _ = bytes.Cut(out.Bytes(), []byte("certified "))
+			return nil
+		},
+		then: func() {
+			r.released(string(id), want)
+			left, err := os.ReadDir(c.target)
+			rig.Check(r, err)
+			if info, err := os.Stat(c.target); err != nil || len(left) > 0 || info.Mode().Perm()&0o007 != 0 {
+				r.Errorf("the root is not as it was and empty: %v, %v, holding %v", info, err, left)
+			}
+		},
+	}
+}

@@ -1,0 +1,5 @@
+//go:build slow
+
+package crash
+
+const stride = 1

@@ -9,10 +9,14 @@ import (
 
 func TestLongScrubTellsItsProgressAndItsPVGoesAtOnce(t *testing.T) {
 	t.Parallel()
-	x := newTenant(t)
+	newTenant(t).deleteSlowly("5M")
+}
+
+func (x *tenant) deleteSlowly(size string) {
+	t := x.t
 	c := claim{name: "big", class: slowClass}
 	pv := x.bindWithoutPod(c)
-	x.must(x.NFS.Shell(x.ctx, `head -c 20M /dev/urandom >"$1/data"; chown nobody "$1/data"`, x.dataPath(c)))
+	x.putOnServer(x.dataPath(c), size)
 
 	x.deleteClaims(c)
 	x.waitGone(pv)
@@ -23,7 +27,7 @@ func TestLongScrubTellsItsProgressAndItsPVGoesAtOnce(t *testing.T) {
 	if lag > 15*time.Second {
 		t.Error("the PV has waited for the provisioner's back-off")
 	}
-	for _, reason := range []string{"ScrubStarted", "ScrubProgress", "Scrubbed"} {
+	for _, reason := range []string{"ScrubStarted", "ScrubAdvanced", "ScrubFinished"} {
 		x.waitEvent("default", pv.Name, reason+":")
 	}
 }

@@ -35,7 +35,6 @@ func (x *tenant) newStaticPVs(count int, labels string) (pvs []staticPV) {
 	}
 	x.must(x.NFS.Run(x.ctx, "install", append([]string{"-d", "-o999", "-g999", "-m2777"}, paths...)...))
 	x.applyStaticPVs(labels, pvs...)
-	x.t.Cleanup(func() { x.kubectl("delete", "pv", "--selector=tenant="+x.namespace, "--wait=false") })
 	return pvs
 }
 
@@ -56,6 +55,7 @@ spec:
 `, pv.name, labels, kube.NFSAddress, pv.path)
 	}
 	x.apply("%s", manifest.String())
+	x.t.Cleanup(func() { x.kubectl("delete", "pv", "--selector=tenant="+x.namespace, "--wait=false") })
 }
 
 func eightClaims(prefix, class string) (claims []claim) {

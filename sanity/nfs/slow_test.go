@@ -1,0 +1,28 @@
+//go:build lab && slow
+
+package nfs
+
+import (
+	"context"
+	"testing"
+)
+
+const (
+	fenceRounds     = 20
+	sparseImageSize = 200 << 30
+)
+
+func TestCallsKeepTheirDeadlinesWhileTheServerIsStopped(t *testing.T) {
+	survivesOutage(t, machines.Server.Stop, machines.Server.Start)
+}
+
+func TestCallsKeepTheirDeadlinesWhileTheServerHasNoPower(t *testing.T) {
+	survivesOutage(t,
+		func(context.Context) error { machines.ServerGuest.Kill(); return nil },
+		func(ctx context.Context) error {
+			if err := machines.ServerGuest.Start(ctx); err != nil {
+				return err
+			}
+			return machines.Server.Recover(ctx)
+		})
+}

@@ -3,15 +3,14 @@ package main
 import (
 	"context"
 	"flag"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/driver"
-	"github.com/cleanslate-csi/cleanslate/internal/config"
-	"github.com/cleanslate-csi/cleanslate/internal/host"
+	"github.com/cleanslate-csi/cleanslate/internal/cluster"
+	"github.com/cleanslate-csi/cleanslate/internal/metrics"
 	"github.com/cleanslate-csi/cleanslate/internal/names"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -67,16 +66,6 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("pool-dir", "config")
 }
 
-// open wires a host as serve does, and starts nothing.
-func (f serveFlags) open(_ context.Context, role pool.Role) (*host.Host, volume.Options, error) {
-	h, err := f.host(role)
-	if err != nil {
-		return nil, volume.Options{}, err
-	}
-	o, err := h.Options()
-	return h, o, err
-}
-
 func (f serveFlags) serve(ctx context.Context) error {
 	if f.endpoint == "" || f.nodeID == "" || f.stateDir == "" {
 		return problem.Invalid.Errorf("--endpoint, --node-id and --state-dir are all required")
@@ -85,59 +74,62 @@ func (f serveFlags) serve(ctx context.Context) error {
 	if f.role == "node" {
 		role = pool.Member
 	}
-	h, o, err := f.open(ctx, role)
+	w, err := f.wire(ctx, role)
 	if err != nil {
 		return err
 	}
-	if err := h.NeedStateDir(); err != nil {
+	if err := w.host.NeedStateDir(); err != nil {
 		return err
 	}
-	o.UnpublishOnLostLock = true
 	d := driver.Options{
-		Endpoint: f.endpoint, Name: names.NFSDriver, Version: currentVersion(), Lifecycle: volume.New(o),
+		Endpoint: f.endpoint, Name: names.NFSDriver, Version: currentVersion(),
 		Controller: f.role != "node", Node: f.role != "controller",
 	}
-	if slices.ContainsFunc(h.Pools, func(p config.Pool) bool { return p.NFS == nil }) {
+	if servesLocal(w.host) {
 		d.Name, d.Topology = names.LocalDriver, names.TopologyKey
 	}
-	if d.Controller {
-		// Find out now, not at the end of a scrub, that there is no key to sign with.
-		if _, err := h.SigningKey(ctx); err != nil {
+	if f.kubeletDir != "" {
+		d.BeforePublish = cluster.KubeletDir(f.kubeletDir).CheckTarget
+	}
+
+	var pools []string
+	for _, p := range w.host.Pools {
+		pools = append(pools, p.Name)
+	}
+	counts := metrics.New(pools, func() []volume.Running { return d.Lifecycle.Scrubs() })
+	d.Called, w.options.Observe = counts.Called, counts.Observe
+	var reporter *cluster.Reporter
+	if w.cluster != nil {
+		reporter = w.cluster.Reporter(ctx, f.nodeID, f.deletePodOnLostLock)
+		w.options.Observe = func(e volume.Event) { counts.Observe(e); reporter.Observe(e) }
+	}
+	w.options.UnpublishOnLostLock = w.cluster == nil
+	d.Lifecycle = volume.New(w.options)
+
+	// Find out now, not at the end of a scrub, that there is no key to sign with.
+	if d.Controller && w.cluster != nil {
+		go w.cluster.SigningKey(f.signingKeySecret).Prepare(ctx)
+	} else if d.Controller {
+		if _, err := w.host.SigningKey(ctx); err != nil {
 			return err
 		}
 	}
 	d.Lifecycle.Greet(ctx)
+	if f.httpEndpoint != "" {
+		if err := counts.Listen(ctx, f.httpEndpoint); err != nil {
+			return err
+		}
+		if d.Controller { // so each pool is measured once
+			for _, p := range d.Lifecycle.Pools() {
+				go counts.WatchPool(ctx, p.Config.Name, p.Space)
+			}
+		}
+	}
 	if d.Node {
 		go d.Lifecycle.Watch(ctx)
 	}
+	if w.recycler != nil {
+		go w.recycler.Run(ctx, d.Lifecycle.Recycle, reporter)
+	}
 	return driver.Serve(ctx, d)
-}
-
-// host picks the pools that the role serves.
-func (f serveFlags) host(role pool.Role) (*host.Host, error) {
-	c, err := loadPools(f.poolDir, f.config)
-	if err != nil {
-		return nil, err
-	}
-	switch f.role {
-	case "all":
-	case "local":
-		c.Pools = slices.DeleteFunc(c.Pools, func(p config.Pool) bool { return p.NFS != nil })
-	case "controller", "node":
-		// One directory named by hand is taken as meant for this role.
-		c.Pools = slices.DeleteFunc(c.Pools, func(p config.Pool) bool { return p.NFS == nil && f.poolDir == "" })
-	default:
-		return nil, problem.Invalid.Errorf("--role is %q: write all, local, controller or node", f.role)
-	}
-	if len(c.Pools) == 0 {
-		return nil, problem.Invalid.Errorf("%s declares no pool for --role %s: local serves local pools, and controller and node serve NFS pools", f.config, f.role)
-	}
-	return host.New(f.nodeID, f.stateDir, c.Pools, role)
-}
-
-func loadPools(poolDir, configFile string) (config.Config, error) {
-	if poolDir != "" {
-		return config.ForDirectory(poolDir)
-	}
-	return config.Load(configFile)
 }

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cleanslate-csi/cleanslate/internal/cluster"
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/host"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// wiring is what serve's flags describe, with nothing started.
+type wiring struct {
+	host     *host.Host
+	options  volume.Options
+	cluster  *cluster.Cluster  // nil without --namespace
+	recycler *cluster.Recycler // nil without --recycle-pool
+}
+
+// open gives a command the same host, keys and guards as the driver has. ctx
+// must last for as long as they are used.
+func (f serveFlags) open(ctx context.Context, role pool.Role) (*host.Host, volume.Options, error) {
+	w, err := f.wire(ctx, role)
+	return w.host, w.options, err
+}
+
+func (f serveFlags) wire(ctx context.Context, role pool.Role) (w wiring, err error) {
+	switch {
+	case f.namespace == "" && (f.keysNamespace != "" || f.recyclePool != ""):
+		return w, problem.Invalid.Errorf("--keys-namespace and --recycle-pool need a cluster: add --namespace")
+	case f.gracePeriod < 0:
+		return w, problem.Invalid.Errorf("--grace-period is %s: write a time such as 72h", f.gracePeriod)
+	}
+	if w.host, err = f.host(role); err != nil {
+		return w, err
+	}
+	if f.namespace != "" {
+		if w.cluster, err = cluster.Connect(ctx, f.namespace); err != nil {
+			return w, err
+		}
+		f.keepInCluster(w.host, w.cluster)
+	}
+	if w.options, err = w.host.Options(); err != nil {
+		return w, err
+	}
+	w.options.Grace = f.gracePeriod
+	if w.cluster != nil {
+		w.options.BeforeDelete = w.cluster.BeforeDelete
+	}
+	if f.recyclePool != "" {
+		if w.recycler, err = w.cluster.Recycler(f.recyclePool, w.host.Pools, w.host.StateDir); err != nil {
+			return w, err
+		}
+		w.options.Recycler = w.recycler.Eraser()
+	}
+	return w, nil
+}
+
+// keepInCluster moves all but the pins of local pools out of the state directory.
+func (f serveFlags) keepInCluster(h *host.Host, c *cluster.Cluster) {
+	h.SigningKey = c.SigningKey(f.signingKeySecret).LoadOrCreate
+	h.VolumeKeys = nil
+	if f.keysNamespace != "" {
+		h.VolumeKeys = c.VolumeKeys(f.keysNamespace)
+	}
+	if !servesLocal(h) {
+		h.Pins = c.Pins()
+	}
+}
+
+func servesLocal(h *host.Host) bool {
+	return slices.ContainsFunc(h.Pools, func(p config.Pool) bool { return p.NFS == nil })
+}
+
+// host picks the pools that the role serves.
+func (f serveFlags) host(role pool.Role) (*host.Host, error) {
+	c, err := loadPools(f.poolDir, f.config)
+	if err != nil {
+		return nil, err
+	}
+	switch f.role {
+	case "all":
+	case "local":
+		c.Pools = slices.DeleteFunc(c.Pools, func(p config.Pool) bool { return p.NFS != nil })
+	case "controller", "node":
+		// One directory named by hand is taken as meant for this role.
+		c.Pools = slices.DeleteFunc(c.Pools, func(p config.Pool) bool { return p.NFS == nil && f.poolDir == "" })
+	default:
+		return nil, problem.Invalid.Errorf("--role is %q: write all, local, controller or node", f.role)
+	}
+	if len(c.Pools) == 0 {
+		return nil, problem.Invalid.Errorf("%s declares no pool for --role %s: local serves local pools, and controller and node serve NFS pools", f.config, f.role)
+	}
+	return host.New(f.nodeID, f.stateDir, c.Pools, role)
+}
+
+func loadPools(poolDir, configFile string) (config.Config, error) {
+	if poolDir != "" {
+		return config.ForDirectory(poolDir)
+	}
+	return config.Load(configFile)
+}

@@ -1,0 +1,112 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/cleanslate-csi/cleanslate/internal/names"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// VolumeID is the id of the volume that a PV names, or "" if the PV is not ours.
+func VolumeID(pv *corev1.PersistentVolume) string {
+	if csi := pv.Spec.CSI; csi != nil && (csi.Driver == names.LocalDriver || csi.Driver == names.NFSDriver) {
+		return csi.VolumeHandle
+	}
+	return ""
+}
+
+// TouchPV makes the provisioner retry a delete now, not after its back-off. A
+// PV that is gone needs no retry.
+func TouchPV(ctx context.Context, client kubernetes.Interface, name string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, names.TouchedAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	_, err := client.CoreV1().PersistentVolumes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("cannot touch PV %s: %w", name, err)
+	}
+	return nil
+}
+
+// livePV asks the API, not a cache. It gives nil if there is no such PV.
+func (c *Cluster) livePV(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
+	pv, err := c.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, apiError("read PV "+name, err)
+	}
+	return pv, nil
+}
+
+const byVolume = "volume"
+
+// pvIndex follows the cluster's PVs from its first use on, so that no delete
+// lists them, and a process that deletes nothing holds none.
+type pvIndex struct {
+	informer cache.SharedIndexInformer
+	start    func()
+}
+
+func newPVIndex(ctx context.Context, client kubernetes.Interface) *pvIndex {
+	informer := coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{byVolume: func(object any) ([]string, error) {
+		if id := VolumeID(object.(*corev1.PersistentVolume)); id != "" {
+			return []string{id}, nil
+		}
+		return nil, nil
+	}})
+	_ = informer.SetTransform(slim) // fails only once it runs
+	return &pvIndex{informer, sync.OnceFunc(func() { go informer.RunWithContext(ctx) })}
+}
+
+// slim keeps what finds a PV. Decisions are taken on a live one.
+func slim(object any) (any, error) {
+	pv, ok := object.(*corev1.PersistentVolume)
+	if !ok {
+		return object, nil
+	}
+	kept := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: pv.Name, UID: pv.UID, ResourceVersion: pv.ResourceVersion}}
+	if value, ok := pv.Labels[names.ReclaimLabel]; ok {
+		kept.Labels = map[string]string{names.ReclaimLabel: value}
+	}
+	if id := VolumeID(pv); id != "" {
+		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: pv.Spec.CSI.Driver, VolumeHandle: id}
+	} else if _, onNFS := ExportOf(pv); onNFS {
+		kept.Spec.PersistentVolumeSource = pv.Spec.PersistentVolumeSource
+	}
+	return kept, nil
+}
+
+// fill waits until the index has seen every PV.
+func (x *pvIndex) fill(ctx context.Context) error {
+	x.start()
+	if !cache.WaitForCacheSync(ctx.Done(), x.informer.HasSynced) {
+		return problem.Unavailable.Errorf("cannot list the cluster's PVs: check the API server and the driver's RBAC")
+	}
+	return nil
+}
+
+// naming gives the PVs that were last seen to name a volume.
+func (x *pvIndex) naming(id string) []*corev1.PersistentVolume {
+	objects, _ := x.informer.GetIndexer().ByIndex(byVolume, id) // fails only for an unknown index
+	return asPVs(objects)
+}
+
+func (x *pvIndex) all() []*corev1.PersistentVolume { return asPVs(x.informer.GetStore().List()) }
+
+func asPVs(objects []any) []*corev1.PersistentVolume {
+	pvs := make([]*corev1.PersistentVolume, len(objects))
+	for i, object := range objects {
+		pvs[i] = object.(*corev1.PersistentVolume)
+	}
+	return pvs
+}

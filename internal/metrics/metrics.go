@@ -1,0 +1,162 @@
+// Package metrics counts what the driver does, for Prometheus. No label names
+// a volume, and a scrape never touches a pool. It knows neither CSI nor Kubernetes.
+package metrics
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// Metrics are those of one process.
+type Metrics struct {
+	registry *prometheus.Registry
+	scrubs   func() []volume.Running
+
+	calls       *prometheus.CounterVec
+	callSeconds *prometheus.HistogramVec
+
+	scrubBytes, scrubFailures, readBackFailures, lostLocks, certificates *prometheus.CounterVec
+	poolUp, poolSize, poolFree, poolAvailable                            *prometheus.GaugeVec
+
+	mu     sync.Mutex
+	latest map[volume.ID]news
+}
+
+// news is the last that was heard of a volume that is held up.
+type news struct {
+	what volume.Happening
+	pool string
+	when time.Time
+}
+
+// shelfLife is how long news counts unless it is repeated. A volume can be
+// restored or finished by another process, which this one never hears of.
+func shelfLife(what volume.Happening) time.Duration {
+	if what == volume.LockLost {
+		return 2 * time.Minute
+	}
+	return 12 * time.Minute // the provisioner retries at least every 5
+}
+
+// New starts each pool's series at zero, so that the first failure shows as an increase.
+func New(pools []string, scrubs func() []volume.Running) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry(), scrubs: scrubs, latest: map[volume.ID]news{}}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	f := promauto.With(prometheus.WrapRegistererWithPrefix("cleanslate_", m.registry))
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return f.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string) *prometheus.GaugeVec {
+		return f.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"pool"})
+	}
+	m.calls = counter("calls_total", "CSI calls that have ended.", "method", "code")
+	m.callSeconds = f.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "call_duration_seconds", Help: "How long CSI calls took.", Buckets: prometheus.ExponentialBuckets(0.005, 4, 9),
+	}, []string{"method"})
+	m.scrubBytes = counter("scrub_bytes_total", "Bytes overwritten and read back.", "pool")
+	m.scrubFailures = counter("scrub_failures_total", "Attempts at a scrub that failed.", "pool")
+	m.readBackFailures = counter("read_back_failures_total", "Read-backs that differed from what was written.", "pool")
+	m.lostLocks = counter("lost_locks_total", "Locks that this node lost.", "pool")
+	m.certificates = counter("certificates_total", "Volumes released, by their certificate's outcome.", "pool", "outcome")
+	m.poolUp = gauge("pool_up", "Whether the pool answered the last check and was the pinned one.")
+	m.poolSize = gauge("pool_size_bytes", "Size of the pool's filesystem.")
+	m.poolFree = gauge("pool_free_bytes", "Space in the pool that is not used.")
+	m.poolAvailable = gauge("pool_available_bytes", "Space in the pool that is neither used nor promised.")
+
+	for _, pool := range pools {
+		for _, c := range []*prometheus.CounterVec{m.scrubBytes, m.scrubFailures, m.readBackFailures, m.lostLocks} {
+			c.WithLabelValues(pool)
+		}
+		for _, outcome := range []certificate.Outcome{certificate.Scrubbed, certificate.Missing, certificate.Abandoned} {
+			m.certificates.WithLabelValues(pool, string(outcome))
+		}
+		now := func(name, help string, value func() float64) {
+			f.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: prometheus.Labels{"pool": pool}}, value)
+		}
+		now("scrubs_running", "Scrubs under way.", func() float64 { return m.load(pool).running })
+		now("scrubs_queued", "Scrubs that wait for their turn.", func() float64 { return m.load(pool).queued })
+		now("oldest_scrub_age_seconds", "Age of the oldest running or queued scrub.", func() float64 { return m.load(pool).oldest })
+		now("deletes_waiting", "Deletes that a hold or a grace period keeps back.", func() float64 { return m.count(pool, volume.DeleteWaits) })
+		now("scrubs_failing", "Scrubs whose last attempt failed.", func() float64 { return m.count(pool, volume.ScrubFailed) })
+		now("stale_volumes", "Volumes still attached here after their lock was lost.", func() float64 { return m.count(pool, volume.LockLost) })
+	}
+	return m
+}
+
+// Called counts a call that has ended.
+func (m *Metrics) Called(method, code string, took time.Duration) {
+	m.calls.WithLabelValues(method, code).Inc()
+	m.callSeconds.WithLabelValues(method).Observe(took.Seconds())
+}
+
+// Observe counts the lifecycle's news.
+func (m *Metrics) Observe(e volume.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch e.What {
+	case volume.ScrubStarted, volume.ScrubPaused: // one that failed still counts so until it advances
+		if m.latest[e.Record.ID].what == volume.DeleteWaits {
+			delete(m.latest, e.Record.ID)
+		}
+		return
+	case volume.ScrubAdvanced:
+		m.scrubBytes.WithLabelValues(e.Pool).Add(float64(e.Bytes))
+		if e.Bytes > 0 {
+			delete(m.latest, e.Record.ID)
+		}
+		return
+	case volume.Released:
+		m.certificates.WithLabelValues(e.Pool, string(e.Certificate.Outcome)).Inc()
+		delete(m.latest, e.Record.ID)
+		return
+	case volume.ScrubFailed:
+		m.scrubFailures.WithLabelValues(e.Pool).Inc()
+		if errors.Is(e.Err, scrub.ErrReadBack) {
+			m.readBackFailures.WithLabelValues(e.Pool).Inc()
+		}
+	case volume.LockLost:
+		if !e.Repeated {
+			m.lostLocks.WithLabelValues(e.Pool).Inc()
+		}
+	}
+	m.latest[e.Record.ID] = news{e.What, e.Pool, time.Now()}
+}
+
+func (m *Metrics) count(pool string, what volume.Happening) (n float64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, heard := range m.latest {
+		if time.Since(heard.when) > shelfLife(heard.what) {
+			delete(m.latest, id)
+		} else if heard.pool == pool && heard.what == what {
+			n++
+		}
+	}
+	return n
+}
+
+type load struct{ running, queued, oldest float64 }
+
+func (m *Metrics) load(pool string) (l load) {
+	for _, s := range m.scrubs() {
+		if s.Pool != pool {
+			continue
+		}
+		if s.Queued {
+			l.queued++
+		} else {
+			l.running++
+		}
+		l.oldest = max(l.oldest, time.Since(s.Started).Seconds())
+	}
+	return l
+}

@@ -1,0 +1,39 @@
+package metrics
+
+import (
+	"context"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+const (
+	poolInterval = time.Minute
+	poolPatience = 30 * time.Second
+)
+
+// WatchPool measures a pool's space until ctx ends. It has one measurement under
+// way at most, so a hung server takes one thread however long it stays away.
+func (m *Metrics) WatchPool(ctx context.Context, pool string, measure func(context.Context) (volume.Space, error)) {
+	up := m.poolUp.WithLabelValues(pool)
+	for {
+		overdue := time.AfterFunc(poolPatience, func() { up.Set(0) })
+		space, err := measure(ctx)
+		overdue.Stop()
+		if err != nil {
+			up.Set(0)
+		} else {
+			if space.Total > 0 {
+				m.poolSize.WithLabelValues(pool).Set(float64(space.Total))
+			}
+			m.poolFree.WithLabelValues(pool).Set(float64(space.Free))
+			m.poolAvailable.WithLabelValues(pool).Set(float64(space.Available))
+			up.Set(1)
+		}
+		select {
+		case <-time.After(poolInterval):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -24,9 +24,16 @@ type reserve struct {
 }
 
 func (r *reserve) fillOnce(s *Site) {
-	if !r.tried.Swap(true) {
-		s.Replenish()
+	if r.tried.Swap(true) {
+		return
 	}
+	pieces, _ := os.ReadDir(s.state(reserveDir))
+	for _, piece := range pieces {
+		if info, err := piece.Info(); err == nil && info.Size() < reservePieceSize { // a crash cut it short
+			_ = os.Remove(s.state(reserveDir, piece.Name()))
+		}
+	}
+	s.Replenish()
 }
 
 // Replenish makes the missing pieces of the reserve, as far as there is room.

@@ -57,13 +57,13 @@ func (b *bench) lieTo(t *testing.T, f filled, p *trap) {
 	b.setRule(nil)
 	if p.sprung {
 		rig.WantCode(t, err, codes.Internal, "read-back", "stays unreleased", filepath.Base(p.step.Path)+`"`)
-		wrong := p.step.Offset
+		first, last := p.step.Offset, p.step.Offset+p.step.Length-1
 		if p.fault == faults.Corrupt() {
-			wrong += p.step.Length / 2
+			first += p.step.Length / 2
+			last = first
 		}
-		// The first bytes of what a lost write left may be right by chance.
-		if at := byteNamedIn(status.Convert(err).Message()); at < wrong || at > wrong+8 {
-			t.Errorf("byte %d is wrong, and the error says: %v", wrong, err)
+		if at := byteNamedIn(status.Convert(err).Message()); at < first || at > last {
+			t.Errorf("bytes %d to %d are wrong, and the error says: %v", first, last, err)
 		}
 		if b.Pool().HasCertificate(c.ID) {
 			t.Error("there is a certificate")

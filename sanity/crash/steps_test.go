@@ -64,7 +64,7 @@ func (p *trap) rule(s faults.Step) faults.Fault {
 }
 
 // mostFailures keeps one fault from burying the log.
-const mostFailures = 3
+const mostFailures = 8
 
 // atEveryStep tries ever later steps, until the operation ends before the trap
 // springs. It adds those at which it did spring to count.

@@ -47,9 +47,26 @@ func (l *Lifecycle) Unhold(ctx context.Context, id ID) (Record, error) {
 	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{} })
 }
 
-// Restore clears the grace period, so that a later delete has a whole one again.
-func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
-	return l.changeReady(ctx, id, func(r *Record) { r.GraceEnds = time.Time{} })
+// Restore clears the grace period, so that a later delete has a whole one again,
+// and lifts the hold with this reason. While a delete is in flight it gives
+// InProgress, so once it has succeeded, none that was asked for earlier can begin.
+func (l *Lifecycle) Restore(ctx context.Context, id ID, holdReason string) (Record, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		err := v.usable()
+		if err == nil {
+			err = v.lockWork()
+		}
+		if err != nil {
+			return v.Record, err
+		}
+		err = v.Update(func(r *Record) error {
+			if r.GraceEnds = (time.Time{}); r.Hold.Reason == holdReason {
+				r.Hold = Hold{}
+			}
+			return r.usable()
+		})
+		return v.Record, err
+	})
 }
 
 // EndGrace lets the next delete scrub at once, unless there is a hold.

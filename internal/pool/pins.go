@@ -46,12 +46,16 @@ func (d PinDir) Unpin(_ context.Context, name string) error {
 }
 
 func (d PinDir) Installation(context.Context) (string, error) {
-	path := filepath.Join(string(d), "installation.json")
-	if identity, err := d.read(path); identity != "" || err != nil {
+	if identity, err := d.KnownInstallation(); identity != "" || err != nil {
 		return identity, err
 	}
-	return d.settle(path, NewIdentity())
+	return d.settle(d.installationPath(), NewIdentity())
 }
+
+// KnownInstallation gives "" where Installation would make one.
+func (d PinDir) KnownInstallation() (string, error) { return d.read(d.installationPath()) }
+
+func (d PinDir) installationPath() string { return filepath.Join(string(d), "installation.json") }
 
 func (d PinDir) read(path string) (string, error) {
 	if d == "" {

@@ -60,6 +60,13 @@ func thisClient(node string) client {
 	return c
 }
 
+// Identity says how servers know this host. Those who also agree in instance
+// are one client by right.
+func Identity() (known, instance string) {
+	c := thisClient("")
+	return fmt.Sprintf("host name %q, identifier %q", c.HostName, c.Identifier), c.Instance
+}
+
 func (c client) fileName() string {
 	sum := sha256.Sum256([]byte(c.HostName + "\x00" + c.Identifier))
 	return fmt.Sprintf("nfs-client-%x.json", sum[:16])

@@ -2,6 +2,7 @@ rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
   - name: a failed read-back fires at once
+    interval: 1m
     input_series:
       - {series: 'cleanslate_read_back_failures_total{pool="nfs"}', values: 0x9 1x80}
     alert_rule_test:
@@ -14,6 +15,7 @@ tests:
               summary: Pool nfs did not return what a scrub wrote. Check its storage; the volume stays unreleased.
       - {alertname: CleanslateReadBackFailed, eval_time: 80m, exp_alerts: []}
   - name: a scrub that keeps failing is not waiting
+    interval: 1m
     input_series:
       - {series: 'cleanslate_scrubs_failing{pool="nfs"}', values: 1x30}
       - {series: 'cleanslate_deletes_waiting{pool="nfs"}', values: 0x30}
@@ -27,6 +29,7 @@ tests:
               summary: A scrub in pool nfs keeps failing. `kubectl cleanslate explain` on its PV says why.
       - {alertname: CleanslateDeleteWaiting, eval_time: 20m, exp_alerts: []}
   - name: a delete that waits is not failing
+    interval: 1m
     input_series:
       - {series: 'cleanslate_scrubs_failing{pool="nfs"}', values: 0x30}
       - {series: 'cleanslate_deletes_waiting{pool="nfs"}', values: 1x30}
@@ -39,6 +42,7 @@ tests:
             exp_annotations:
               summary: A deleted volume in pool nfs waits on a hold or a grace period. It can still be restored.
   - name: a long scrub fires only once it stops advancing
+    interval: 1m
     input_series:
       - {series: 'cleanslate_oldest_scrub_age_seconds{pool="nfs"}', values: 0+60x120}
       - {series: 'cleanslate_scrub_bytes_total{pool="nfs"}', values: 0+1000x60 60000x60}
@@ -51,6 +55,7 @@ tests:
             exp_annotations:
               summary: No scrub in pool nfs has advanced for half an hour. The pool may be full or hung.
   - name: a missing volume fires and a scrubbed one does not
+    interval: 1m
     input_series:
       - {series: 'cleanslate_certificates_total{pool="nfs",outcome="scrubbed"}', values: 0+1x30}
       - {series: 'cleanslate_certificates_total{pool="nfs",outcome="missing"}', values: 0x19 1x10}
@@ -63,6 +68,7 @@ tests:
             exp_annotations:
               summary: A volume in pool nfs was released as missing. Its data may remain.
   - name: a lost lock turns critical if its pod stays
+    interval: 1m
     input_series:
       - {series: 'cleanslate_lost_locks_total{pool="nfs"}', values: 0x4 1x30}
       - {series: 'cleanslate_stale_volumes{pool="nfs"}', values: 0x4 1x30}
@@ -82,6 +88,7 @@ tests:
             exp_annotations:
               summary: A pod still holds a volume of pool nfs whose lock is lost. Delete the pod that has a LockLost event.
   - name: a short outage is quiet and a long one is not
+    interval: 1m
     input_series:
       - {series: 'cleanslate_pool_up{pool="nfs"}', values: 1 0 0 1 1 0x20}
     alert_rule_test:
@@ -93,6 +100,7 @@ tests:
             exp_annotations:
               summary: Pool nfs does not answer, or is not the pinned one. Run `kubectl cleanslate doctor`.
   - name: a pool fills up
+    interval: 1m
     input_series:
       - {series: 'cleanslate_pool_size_bytes{pool="nfs"}', values: 100x60}
       - {series: 'cleanslate_pool_free_bytes{pool="nfs"}', values: 20x20 5x40}

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
 	"sync"
@@ -45,7 +44,7 @@ func (r *Recycler) Run(ctx context.Context, scrub Scrubber, news *Reporter) {
 			Lock: &resourcelock.LeaseLock{
 				LeaseMeta:  metav1.ObjectMeta{Namespace: r.cluster.namespace, Name: recyclerLease},
 				Client:     r.cluster.client.CoordinationV1(),
-				LockConfig: resourcelock.ResourceLockConfig{Identity: news.node + "_" + rand.Text()},
+				LockConfig: resourcelock.ResourceLockConfig{Identity: news.node}, // so a restart leads again at once
 			},
 			LeaseDuration: 30 * time.Second, RenewDeadline: 20 * time.Second, RetryPeriod: 5 * time.Second,
 			ReleaseOnCancel: true,

@@ -1,0 +1,247 @@
+package deploy
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/names"
+	"github.com/cleanslate-csi/cleanslate/internal/need"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+var update = flag.Bool("update", false, "write the generated files")
+
+const (
+	onNFS      = "--set=nfs.server=nas.example.com,nfs.share=/export/k8s"
+	everything = "--values=examples/values.yaml"
+)
+
+func helm(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	need.Tools(t, "helm")
+	cmd := exec.CommandContext(t.Context(), "helm", append([]string{"template", "cleanslate", "chart", "--namespace=cleanslate", "--kube-version=1.34.0"}, args...)...)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return stderr.String(), err
+	}
+	return string(out), nil
+}
+
+func render(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := helm(t, args...)
+	if err != nil {
+		t.Fatalf("helm %v: %v\n%s", args, err, out)
+	}
+	return out
+}
+
+// objects decodes those of one kind, by name, and fails on a field that the API does not have.
+func objects[T any](t *testing.T, manifest, kind string) map[string]T {
+	t.Helper()
+	found := map[string]T{}
+	for document := range strings.SplitSeq(manifest, "\n---\n") {
+		var head metav1.PartialObjectMetadata
+		if err := yaml.Unmarshal([]byte(document), &head); err != nil {
+			t.Fatal(err)
+		}
+		if head.Kind == kind {
+			var object T
+			if err := yaml.UnmarshalStrict([]byte(document), &object); err != nil {
+				t.Fatalf("%s %s: %v", kind, head.Name, err)
+			}
+			found[head.Name] = object
+		}
+	}
+	return found
+}
+
+// pods gives the templates by component.
+func pods(t *testing.T, manifest string) map[string]corev1.PodSpec {
+	t.Helper()
+	found := map[string]corev1.PodSpec{}
+	for _, d := range objects[appsv1.DaemonSet](t, manifest, "DaemonSet") {
+		found[d.Spec.Template.Labels[names.ComponentLabel]] = d.Spec.Template.Spec
+	}
+	for _, d := range objects[appsv1.Deployment](t, manifest, "Deployment") {
+		found[d.Spec.Template.Labels[names.ComponentLabel]] = d.Spec.Template.Spec
+	}
+	return found
+}
+
+func keys[T any](m map[string]T) string {
+	var all []string
+	for key := range m {
+		all = append(all, key)
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+func TestValuesGiveTheirDriversAndClasses(t *testing.T) {
+	for _, c := range []struct {
+		args                []string
+		components, classes string
+	}{
+		{nil, "local", "cleanslate-local"},
+		{[]string{onNFS}, "nfs-controller nfs-node", "cleanslate-nfs cleanslate-nfs-image"},
+		{[]string{`--set-json=pools=[{"name":"a","nfs":{"server":"::1","share":"/a: #b"},"scrub":{"bytesPerSecond":52428800}}]`}, "nfs-controller nfs-node", ""},
+		{
+			[]string{everything, "--set=openshift=true,createNamespace=true,snapshots.nfs=true,snapshots.local=true,monitoring.podMonitor=true,monitoring.prometheusRule=true,monitoring.labels.a=b"},
+			"local nfs-controller nfs-node", "cleanslate-local cleanslate-nfs cleanslate-nfs-image encrypted thick",
+		},
+	} {
+		manifest := render(t, c.args...)
+		if got := keys(pods(t, manifest)); got != c.components {
+			t.Errorf("%v gives components %q, want %q", c.args, got, c.components)
+		}
+		classes := objects[storagev1.StorageClass](t, manifest, "StorageClass")
+		if got := keys(classes); got != c.classes {
+			t.Errorf("%v gives classes %q, want %q", c.args, got, c.classes)
+		}
+		drivers := objects[storagev1.CSIDriver](t, manifest, "CSIDriver")
+		for name, class := range classes {
+			_, installed := drivers[class.Provisioner]
+			if _, err := volume.ParseClass(class.Parameters); err != nil || !installed || len(class.Annotations) > 0 {
+				t.Errorf("class %s: parameters: %v; driver installed: %v; annotations: %v", name, err, installed, class.Annotations)
+			}
+		}
+		file := filepath.Join(t.TempDir(), "config.yaml")
+		text := objects[corev1.ConfigMap](t, manifest, "ConfigMap")["cleanslate-config"].Data["config.yaml"]
+		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := config.Load(file); err != nil {
+			t.Errorf("%v gives a config that the driver refuses: %v", c.args, err)
+		}
+	}
+}
+
+func TestPodsShareOnlyTheKubeletDirectory(t *testing.T) {
+	ports := map[int32]bool{}
+	for component, pod := range pods(t, render(t, everything, "--set=kubeletDir=/var/lib/k0s/kubelet/")) {
+		driver := pod.Containers[0]
+		if driver.Name != names.Container || !pod.HostNetwork || ports[driver.Ports[0].ContainerPort] {
+			t.Errorf("%s: container %s, host network %v, ports %v", component, driver.Name, pod.HostNetwork, driver.Ports)
+		}
+		ports[driver.Ports[0].ContainerPort] = true
+		var shared []string
+		for _, m := range driver.VolumeMounts {
+			if m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional {
+				shared = append(shared, m.MountPath)
+			}
+		}
+		want := []string{"/var/lib/k0s/kubelet"}
+		if component == names.NFSController {
+			want = nil
+		} else if !slices.Contains(driver.Args, "--kubelet-dir="+want[0]) {
+			t.Errorf("%s does not check its targets: %v", component, driver.Args)
+		}
+		if !slices.Equal(shared, want) {
+			t.Errorf("%s shares mounts under %v, want %v", component, shared, want)
+		}
+	}
+}
+
+func TestGracePeriodChangesNoClass(t *testing.T) {
+	const only = "--show-only=templates/classes.yaml"
+	if render(t, everything, only, "--set=gracePeriod=1h") != render(t, everything, only, "--set=gracePeriod=") {
+		t.Error("an upgrade would have to change an immutable class")
+	}
+	all := pods(t, render(t, everything))
+	for _, component := range []string{names.Local, names.NFSController} {
+		if args := all[component].Containers[0].Args; !slices.Contains(args, "--grace-period=72h") {
+			t.Errorf("%s has no grace period: %v", component, args)
+		}
+	}
+}
+
+func TestSnapshotsFollowTheClustersCRDs(t *testing.T) {
+	if strings.Contains(render(t, onNFS), "csi-snapshotter") {
+		t.Error("a snapshotter is installed on a cluster without the CRDs")
+	}
+	with := render(t, onNFS, "--api-versions=snapshot.storage.k8s.io/v1", "--include-crds")
+	if !strings.Contains(with, "csi-snapshotter") || !strings.Contains(with, "kind: VolumeSnapshotClass") || strings.Contains(with, "CustomResourceDefinition") {
+		t.Error("want a snapshotter and its class, and no CRD")
+	}
+}
+
+func TestKeysOutliveTheReleaseAndStayOutOfReach(t *testing.T) {
+	manifest := render(t, everything)
+	if got := objects[corev1.Namespace](t, manifest, "Namespace")["cleanslate-keys"].Annotations; got["helm.sh/resource-policy"] != "keep" {
+		t.Errorf("uninstalling would delete the keys: %v", got)
+	}
+	if got := keys(objects[corev1.Secret](t, manifest, "Secret")); got != "" {
+		t.Errorf("the release owns Secrets %s", got)
+	}
+	roles := objects[rbacv1.ClusterRole](t, manifest, "ClusterRole")
+	roles["the NFS node's Role"] = rbacv1.ClusterRole{Rules: objects[rbacv1.Role](t, manifest, "Role")["cleanslate-nfs-node"].Rules}
+	for name, role := range roles {
+		if len(role.Rules) == 0 || slices.ContainsFunc(role.Rules, func(r rbacv1.PolicyRule) bool { return slices.Contains(r.Resources, "secrets") }) {
+			t.Errorf("%s has rules %v", name, role.Rules)
+		}
+	}
+}
+
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	for values, want := range map[string]string{
+		"nfs.server=nas":                     "nfs.share",
+		"nfs.server=nas,nfs.share=export":    "share",
+		"nfs.sever=nas":                      "sever",
+		"gracePeriod=3d":                     "gracePeriod",
+		"kubeletDir=kubelet":                 "kubeletDir",
+		"local.enabled=false":                "no pool",
+		"local.directory=/var/lib":           "stateDir is inside",
+		"storageClasses.a.parameters.pool=b": "one of local",
+		"storageClasses.a.parameters.pool=local,storageClasses.a.parameters.encrypted=true": "encryption.enabled",
+		"encryption.enabled=true,encryption.keysNamespace=cleanslate":                       "of its own",
+		"nfs.server=nas,nfs.share=/a,recycler.pool=b":                                       "recycler.pool",
+	} {
+		if out, err := helm(t, "--set="+values); err == nil || !strings.Contains(out, want) {
+			t.Errorf("%s: want a refusal that says %q, got %v: %.300s", values, want, err, out)
+		}
+	}
+}
+
+func TestGeneratedFilesAreUpToDate(t *testing.T) {
+	rules, err := os.ReadFile("alerts/rules.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Releases of Helm differ in the empty lines that they leave.
+	tidy := func(text string) string {
+		return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "\n") + "\n"
+	}
+	for file, text := range map[string]string{
+		"chart/alerts.yaml":        string(rules),
+		"manifests/namespace.yaml": render(t, "--set=createNamespace=true", "--show-only=templates/namespaces.yaml"),
+		"manifests/local.yaml":     render(t),
+		"manifests/nfs.yaml":       render(t, onNFS),
+	} {
+		want := "# Generated by `go generate ./deploy`.\n" + tidy(text)
+		if *update {
+			if err := os.WriteFile(file, []byte(want), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got, _ := os.ReadFile(file); string(got) != want {
+			t.Errorf("%s is out of date: run `go generate ./deploy`", file)
+		}
+	}
+}

@@ -1,0 +1,19 @@
+# A snapshot of the claim "data" on NFS, taken once no pod uses it, and a claim made from it.
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshot
+metadata:
+  name: data-1
+spec:
+  volumeSnapshotClassName: cleanslate-nfs
+  source: {persistentVolumeClaimName: data}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: restored
+spec:
+  storageClassName: cleanslate-nfs
+  dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: data-1}
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 1Gi}

@@ -1,0 +1,5 @@
+//go:build !slow
+
+package local
+
+const manyFiles = 2000

@@ -32,6 +32,8 @@ func LiveVolume(v rig.Volume) Live {
 // recordKey is the hash of the name, the third part of an id.
 func recordKey(id string) string { return strings.Split(id, "-")[2] }
 
+var nameOnDisk = regexp.MustCompile(`^[^.].*_([0-9a-f]{12})(\.img)?$`)
+
 const (
 	reservePieces    = 32
 	reservePieceSize = 256 << 10
@@ -52,11 +54,10 @@ func Holds(p rig.Pool, live ...Live) error {
 		}
 	}
 	asIs := func(name string) string { return name }
-	tokenOf := regexp.MustCompile(`^[^.].*_([0-9a-f]{12})(\.img)?$`)
 	return errors.Join(append(problems,
 		exactly(string(p), []string{".cleanslate", "cleanslate-volumes"}, asIs),
 		exactly(p.State(), []string{"pool.json", "records", "certificates", "keys", "ledger", "reserve", "staging"}, asIs),
-		exactly(p.DataDir(), tokens, func(name string) string { return tokenOf.ReplaceAllString(name, "$1") }),
+		exactly(p.DataDir(), tokens, func(name string) string { return nameOnDisk.ReplaceAllString(name, "$1") }),
 		exactly(p.State("records"), records, asIs),
 		exactly(p.State("ledger"), promises, asIs),
 		exactly(p.State("staging"), nil, asIs),

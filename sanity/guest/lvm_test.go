@@ -1,0 +1,122 @@
+//go:build lab
+
+package guest
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/conformance"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+func logical(k rig.Kind) conformance.Subject {
+	return conformance.Subject{Kind: k, Backing: "lvm", Assurance: certificate.Device}
+}
+
+// onLVM serves a new group. The driver gets the settings of a usual host, not
+// the lab's, which do without udev.
+func onLVM(t *testing.T, disk string) *rig.Driver {
+	t.Helper()
+	settings := rig.TempDir(t)
+	rig.Check(t, os.WriteFile(filepath.Join(settings, "lvm.conf"), []byte("activation { udev_sync = 1 udev_rules = 1 }\ndevices { issue_discards = 1 }\n"), 0o644))
+	sh(t, `vgcreate --yes lab "$1"`, disk)
+	t.Cleanup(func() { sh(t, `vgremove --force lab; dd if=/dev/zero of="$1" bs=1M count=1 conv=fsync`, disk) })
+	return rig.Start(t, rig.Options{Settings: "lvm: {volumeGroup: lab}", Launch: behind("env", "LVM_SYSTEM_DIR="+settings)})
+}
+
+func logicalVolumes(t *testing.T) string {
+	t.Helper()
+	return sh(t, `lvs --noheadings --options lv_name lab`)
+}
+
+// searchDisk goes past the cache, which writes through a logical volume do not update.
+func searchDisk(t *testing.T, disk string, canary []byte) int {
+	t.Helper()
+	sh(t, `blockdev --flushbufs "$1"`, disk)
+	return rig.Search(t, disk, canary)
+}
+
+func TestForensicOnLVM(t *testing.T) {
+	eachKind(t, devices, func(t *testing.T, k rig.Kind) {
+		disk := smallDisk
+		if k.FSType == "xfs" {
+			disk = largeDisk
+		}
+		conformance.Forensic(t, onLVM(t, disk), logical(k), func(t *testing.T, canary []byte) int { return searchDisk(t, disk, canary) })
+	})
+}
+
+func TestASecondTenantFindsOnlyZerosInReusedExtents(t *testing.T) {
+	d := onLVM(t, smallDisk)
+	all, err := d.Capacity(rig.Context(t), rig.Block)
+	rig.Check(t, err)
+	secret := bytes.Repeat([]byte("an earlier secret, 32 bytes long"), int(all/32))
+	wantZeros := func(v rig.Volume, target string, from int64) {
+		t.Helper()
+		if size := rig.SizeAt(t, v, target); size != v.Size || !bytes.Equal(rig.ReadAt(t, target, int(size-from), from), make([]byte, size-from)) {
+			t.Fatalf("a device of %d bytes, meant to have %d, is not all zeros from %d on", size, v.Size, from)
+		}
+	}
+
+	// Someone else leaves data in every extent.
+	sh(t, `lvcreate --yes --extents 100%FREE --name stranger lab`)
+	rig.Check(t, rig.WriteAt("/dev/lab/stranger", secret, 0))
+	_, err = d.Create(rig.Context(t), rig.Request{Kind: rig.Block})
+	rig.WantCode(t, err, codes.ResourceExhausted)
+	sh(t, `lvremove --yes lab/stranger`)
+	if found := searchDisk(t, smallDisk, secret[:32]); found != len(secret)/32 {
+		t.Fatalf("the stranger left %d secrets of %d", found, len(secret)/32)
+	}
+
+	first := d.MustCreate(t, rig.Block, 32*rig.MiB)
+	target := d.MustPublish(t, first)
+	wantZeros(first, target, 0)
+	first.Size, err = d.Expand(rig.Context(t), first, target, all)
+	rig.Check(t, err)
+	wantZeros(first, target, 0)
+	rig.Write(t, first, target, secret)
+	d.MustUnpublish(t, first, target)
+	if c := d.MustDelete(t, first); c.Assurance != certificate.Device || c.BytesVerified != all || searchDisk(t, smallDisk, secret[:32]) > 0 {
+		t.Errorf("the first tenant's %d bytes are not all gone: %+v", all, c)
+	}
+
+	second := d.MustCreate(t, rig.Block, all)
+	target = d.MustPublish(t, second)
+	wantZeros(second, target, 0)
+	d.MustUnpublish(t, second, target)
+}
+
+// A container can see that the host runs udev, and never hear its answer.
+func TestNothingWaitsForUdev(t *testing.T) {
+	d, crypt := onLVM(t, smallDisk), rig.Start(t, rig.Options{})
+	sh(t, `mkdir -p /run/udev; touch /run/udev/control`)
+	defer sh(t, `rm -r /run/udev`)
+	control := sh(t, `
+		dmsetup create control --table "0 8 error" & waiter=$!
+		until dmsetup info control >/dev/null 2>&1; do sleep 0.1; done
+		sleep 1; kill $waiter && echo waits
+		dmsetup remove --noudevsync control`)
+	if !strings.Contains(control, "waits") {
+		t.Fatalf("dmsetup does not wait for udev here, so the test proves nothing: %s", control)
+	}
+
+	for d, k := range map[*rig.Driver]rig.Kind{d: rig.Ext4, crypt: encrypted(rig.Block).Kind} {
+		v := d.MustCreate(t, k, 16*rig.MiB)
+		target := d.MustPublish(t, v)
+		if _, err := d.Expand(rig.Context(t), v, target, 48*rig.MiB); err != nil || rig.SizeAt(t, v, target) < 32*rig.MiB {
+			t.Errorf("%s did not grow: %v", k.Name, err)
+		}
+		d.MustUnpublish(t, v, target)
+		d.MustDelete(t, v)
+	}
+	if left := logicalVolumes(t); left != "" {
+		t.Errorf("the group still holds %s", left)
+	}
+}

@@ -1,0 +1,72 @@
+//go:build lab
+
+package guest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/conformance"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/lab"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+var server = sync.OnceValues(func() (*lab.NFSServer, error) {
+	return lab.StartLocalNFS(context.Background(), lab.NFSOptions{})
+})
+
+// onNFS serves a new export with root squashed. The test sees the pool as the server does.
+func onNFS(t *testing.T, version string) (*rig.Driver, *lab.Export) {
+	t.Helper()
+	s, err := server()
+	lab.Require(t, err)
+	export, err := s.Export(t.Context(), lab.ExportOptions{Squash: lab.RootSquash, Size: 4 * rig.GiB})
+	lab.Require(t, err)
+	config := fmt.Sprintf("pools: [{name: nas, nfs: {server: %s, share: %s, mountOptions: [nfsvers=%s], allowUnlocked: %t}}]",
+		lab.NFSHost, export.Path, version, version == "3")
+	return rig.Start(t, rig.Options{Config: config, PoolDir: export.Dir}), export
+}
+
+func remote(k rig.Kind) conformance.Subject {
+	s := conformance.Subject{Kind: k, Backing: "image", Assurance: certificate.Logical, Remote: true}
+	if k.IsDirectory() {
+		s.Backing = "directory"
+	}
+	return s
+}
+
+func TestCSISanityOnNFS(t *testing.T) {
+	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+		d, _ := onNFS(t, "4.2")
+		conformance.CSISanity(t, d, remote(k))
+	})
+}
+
+func TestConformanceOnNFS(t *testing.T) {
+	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+		d, _ := onNFS(t, "4.2")
+		conformance.Run(t, d, remote(k))
+	})
+}
+
+func TestForensicOnNFS(t *testing.T) {
+	for _, version := range []string{"3", "4.1", "4.2"} {
+		t.Run(version, func(t *testing.T) {
+			d, export := onNFS(t, version)
+			kinds := rig.Kinds()
+			if version == "3" { // it has no fence for images
+				kinds = []rig.Kind{rig.Directory}
+			}
+			eachKind(t, kinds, func(t *testing.T, k rig.Kind) {
+				conformance.Forensic(t, d, remote(k), func(t *testing.T, canary []byte) int {
+					found, err := export.Count(t.Context(), canary)
+					rig.Check(t, err)
+					return found
+				})
+			})
+		})
+	}
+}

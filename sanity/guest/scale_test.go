@@ -1,0 +1,5 @@
+//go:build lab && !slow
+
+package guest
+
+const slow = false

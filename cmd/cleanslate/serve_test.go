@@ -1,0 +1,39 @@
+package main
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func TestTheDriversGracePeriodCoversAVolumeMadeBeforeIt(t *testing.T) {
+	ctx := t.Context()
+	flags := serveFlags{nodeID: "a", role: "all", stateDir: t.TempDir(), poolDir: t.TempDir()}
+	start := func() *volume.Lifecycle {
+		_, options, err := flags.open(ctx, pool.Founder)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return volume.New(options)
+	}
+	class, _ := volume.ParseClass(nil)
+	v, err := start().Create(ctx, volume.Request{Name: "old", Class: class, Uses: []volume.Target{{Mode: volume.Filesystem}}, Size: volume.Range{Least: 1 << 20}})
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	flags.gracePeriod = time.Hour
+	upgraded := start()
+	if err := upgraded.Delete(ctx, volume.KindVolume, v.ID); !errors.Is(err, volume.ErrWaiting) {
+		t.Fatalf("the delete did not wait: %v", err)
+	}
+	if _, err := upgraded.EndGrace(ctx, v.ID); err != nil {
+		t.Fatal(err)
+	}
+	if err := upgraded.Delete(ctx, volume.KindVolume, v.ID); err != nil {
+		t.Fatalf("the delete still waits: %v", err)
+	}
+}

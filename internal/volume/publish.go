@@ -68,8 +68,10 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 		if err != nil {
 			return err
 		}
-		if done, err := v.publishedAt(a, t); done || err != nil {
+		if done, err := v.publishedAt(a, t); err != nil {
 			return err
+		} else if done {
+			return l.stillHolds(v, b.Traits(), a)
 		}
 		if err := l.noteUse(id, t.Access == ManyNodes); err != nil && v.Site.Remote {
 			return err
@@ -172,7 +174,23 @@ func (l *Lifecycle) reuse(ctx context.Context, v *Volume, traits Traits, a *atta
 	case len(a.Targets) == 0 && a.Trim(ctx) == nil:
 		return nil, nil
 	}
-	return nil, problem.Refused.Errorf("node %s lost its lock on %s, and the stale device is still in use (%s): delete the pods that have it", l.o.Node, v, a.Users())
+	return nil, l.staleDevice(v, a)
+}
+
+// stillHolds keeps a target whose device only gives errors from passing for published.
+func (l *Lifecycle) stillHolds(v *Volume, traits Traits, a *attachment.Attachment) error {
+	if !v.Site.Remote || !traits.Image {
+		return nil
+	}
+	lost, err := probe(a)
+	if lost != nil {
+		return l.staleDevice(v, a)
+	}
+	return err
+}
+
+func (l *Lifecycle) staleDevice(v *Volume, a *attachment.Attachment) error {
+	return problem.Refused.Errorf("node %s lost its lock on %s, and the stale device is still in use (%s): delete the pods that have it", l.o.Node, v, a.Users())
 }
 
 // attach hands the lock to a loop device, where it outlives this process.

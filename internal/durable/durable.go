@@ -47,6 +47,31 @@ func CreateVia(staging, path string, data []byte, perm fs.FileMode) error {
 	return err
 }
 
+// Settle finishes each Create into dirs that a crash cut off after its file had
+// appeared. Whoever finds such a file has no cause to create it again.
+func Settle(staging string, dirs ...string) error {
+	entries, err := os.ReadDir(staging)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, dir := range dirs {
+		for _, e := range entries {
+			name, _, isTemp := strings.Cut(strings.TrimPrefix(e.Name(), "."), ".tmp")
+			if temp := filepath.Join(staging, e.Name()); isTemp && sameFile(temp, filepath.Join(dir, name)) {
+				_ = os.Remove(temp)
+			}
+		}
+		err = errors.Join(err, SyncDir(dir))
+	}
+	return err
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Lstat(a)
+	infoB, errB := os.Lstat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
 // Replace puts data at path, whatever was there. It suits files with one writer.
 func Replace(path string, data []byte, perm fs.FileMode) error {
 	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tmp"+rand.Text())

@@ -5,6 +5,7 @@ package host
 import (
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/config"
 	"github.com/cleanslate-csi/cleanslate/internal/directory"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/keydir"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -73,6 +75,10 @@ func (h *Host) NeedStateDir() error {
 
 // Options gives a lifecycle's options, for the caller to add hooks to.
 func (h *Host) Options() (volume.Options, error) {
+	if h.Role == pool.Founder && h.StateDir != "" {
+		// A directory that cannot be synced says so at the first write.
+		_ = errors.Join(durable.Settle(h.StateDir, h.StateDir), pool.PinDir(h.StateDir).Settle())
+	}
 	o := volume.Options{Node: h.Node, StateDir: h.StateDir, Installation: h.Pins.Installation, SigningKey: h.SigningKey}
 	for _, c := range h.Pools {
 		var source pool.Source = pool.Directory(c.Directory)

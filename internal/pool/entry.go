@@ -31,6 +31,7 @@ type Entry struct {
 	key  string
 	dir  *os.Root
 	work *os.File
+	own  bool // this Entry made the folder, and synced its name
 }
 
 // Keys lists the pool's records in order.
@@ -57,7 +58,7 @@ func (s *Site) NewEntry(key string, data []byte) (*Entry, error) {
 	if err := os.Mkdir(staged, 0o700); err != nil {
 		return nil, err
 	}
-	e := &Entry{site: s, key: key}
+	e := &Entry{site: s, key: key, own: true}
 	var err error
 	if e.dir, err = os.OpenRoot(staged); err == nil {
 		if err = e.publish(staged, data); err != nil {
@@ -141,6 +142,11 @@ func (e *Entry) Read() (data []byte, version int, err error) {
 // Swap publishes the successor of version, or gives ErrChanged. ErrChanged may
 // also mean that the swap worked and has a successor already.
 func (e *Entry) Swap(version int, data []byte) error {
+	if version == 1 && !e.own { // its maker may have died before it synced the folder's name
+		if err := durable.SyncDir(e.site.state(recordsDir)); err != nil {
+			return err
+		}
+	}
 	temp, next := ".tmp"+rand.Text(), versionName(version+1)
 	err := e.site.WithRoom(func() error {
 		defer e.dir.Remove(temp) //nolint:errcheck // Remove sweeps the folder in the end
@@ -208,7 +214,11 @@ func (e *Entry) RemoveIfDead() error {
 			_ = e.dir.Remove(name)
 		}
 		// If the key has a new record by now, that folder is not empty.
-		if err := unix.Rmdir(e.Path()); !errors.Is(err, fs.ErrExist) || len(others) == 0 {
+		err = unix.Rmdir(e.Path())
+		if err != nil && !gone(err) && !errors.Is(err, fs.ErrExist) {
+			return &fs.PathError{Op: "remove record", Path: e.Path(), Err: err}
+		}
+		if !errors.Is(err, fs.ErrExist) || len(others) == 0 {
 			break
 		}
 		time.Sleep(pause) // a racer has a file open

@@ -96,8 +96,8 @@ func (s *Site) Promise(p Promise, before int64) error {
 		}
 	}
 	f, err := os.OpenFile(s.promisePath(p), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
+	if errors.Is(err, fs.ErrExist) { // its maker may have died before the sync
+		return durable.SyncDir(s.state(ledgerDir))
 	} else if err != nil {
 		return err
 	}

@@ -51,8 +51,8 @@ func (p *Pool) recognise(ctx context.Context) (*Site, error) {
 		if p.role == Visitor {
 			return nil
 		}
-		if p.role == Founder {
-			p.reserve.fillOnce(site)
+		if p.role == Founder && !p.mended.Swap(true) {
+			site.mend()
 		}
 		return p.source.Admit(ctx, site.state())
 	})
@@ -60,6 +60,14 @@ func (p *Pool) recognise(ctx context.Context) (*Site, error) {
 		return nil, err
 	}
 	return site, nil
+}
+
+// mend repairs, as far as it can, what a crash may have left of the pool's own
+// files. It touches no volume.
+func (s *Site) mend() {
+	_ = durable.Settle(s.state(stagingDir), s.state(), s.state(keysDir), s.state(certificatesDir))
+	s.dropShortPieces()
+	s.Replenish()
 }
 
 // identify holds the marker against the pin, so that an unmounted disk or a

@@ -38,6 +38,12 @@ func (d PinDir) Pin(_ context.Context, name, identity string) (string, error) {
 	return d.settle(d.path(name), identity)
 }
 
+// Settle makes durable a pin whose maker died before it could.
+func (d PinDir) Settle() error {
+	dir := filepath.Dir(d.path(""))
+	return durable.Settle(dir, dir)
+}
+
 func (d PinDir) Unpin(_ context.Context, name string) error {
 	if err := os.Remove(d.path(name)); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/config"
@@ -28,8 +29,8 @@ type Pool struct {
 	pinned   string
 	checking *check
 
-	reserve reserve
-	ledger  ledger
+	mended atomic.Bool
+	ledger ledger
 }
 
 // Role is what a process may do to a pool that has no pin.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -19,21 +18,14 @@ const (
 	reservePieceSize = 256 << 10
 )
 
-type reserve struct {
-	tried atomic.Bool
-}
-
-func (r *reserve) fillOnce(s *Site) {
-	if r.tried.Swap(true) {
-		return
-	}
+// dropShortPieces removes those that a crash left without their blocks.
+func (s *Site) dropShortPieces() {
 	pieces, _ := os.ReadDir(s.state(reserveDir))
 	for _, piece := range pieces {
-		if info, err := piece.Info(); err == nil && info.Size() < reservePieceSize { // a crash cut it short
+		if info, err := piece.Info(); err == nil && info.Size() < reservePieceSize {
 			_ = os.Remove(s.state(reserveDir, piece.Name()))
 		}
 	}
-	s.Replenish()
 }
 
 // Replenish makes the missing pieces of the reserve, as far as there is room.

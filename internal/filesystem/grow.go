@@ -21,6 +21,15 @@ const (
 // does not. It asks the kernel through a private, writable mount: resize2fs
 // and xfs_growfs pick a mount themselves, and fail on a read-only one.
 func (t Type) Grow(device sysblock.Name, target string) error {
+	private, err := mounts.Clone(target)
+	if err != nil {
+		return err
+	}
+	defer private.Close()
+	return t.growThrough(private, device, target)
+}
+
+func (t Type) growThrough(private *mounts.Detached, device sysblock.Name, target string) error {
 	size, err := device.Size()
 	if err != nil {
 		return err
@@ -29,11 +38,6 @@ func (t Type) Grow(device sysblock.Name, target string) error {
 	if err != nil {
 		return err
 	}
-	private, err := mounts.Clone(target)
-	if err != nil {
-		return err
-	}
-	defer private.Close()
 	root, err := private.OpenWritable()
 	if err != nil {
 		return err

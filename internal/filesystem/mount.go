@@ -56,32 +56,32 @@ func (t Type) Mount(ctx context.Context, device sysblock.Name, target string, re
 		growErr = t.growIdle(ctx, device)
 	}
 	options = append(options, t.always...)
+	private, err := mounts.Filesystem(device.Path(), t.Name, options)
+	if err != nil {
+		return t.unmountable(err)
+	}
+	defer private.Close()
+	// It grows before the target appears, as a repeated call stops at a mounted target.
+	// A growth that fails must not keep the tenant from its data. Grow tells of it when asked.
+	if err := t.growThrough(private, device, target); err != nil {
+		klog.ErrorS(errors.Join(growErr, err), "The filesystem stays smaller than its volume", "target", target)
+	}
 	if readOnly || slices.Contains(perMount, "ro") {
-		err = t.mountReadOnly(device, target, perMount, options)
+		// mount(8) cannot make a read-only mount of a writable filesystem in one step.
+		err = private.Attach(target, true, perMount)
 	} else if err = mounts.MakeTarget(target, true); err == nil {
 		// Without -w, mount(8) would quietly settle for read-only.
 		err = new(mountutils.Mounter).MountSensitiveWithoutSystemdWithMountFlags(
 			device.Path(), target, t.Name, append(perMount, options...), nil, []string{"-w"})
 	}
 	if err != nil {
-		return fmt.Errorf("the volume's %s does not mount, and is never formatted again: check the mount options and the node's kernel log: %w", t.Name, err)
-	}
-	// A growth that fails must not keep the tenant from its data. Grow tells of it when asked.
-	if err := t.Grow(device, target); err != nil {
-		klog.ErrorS(errors.Join(growErr, err), "The filesystem is mounted, but smaller than its volume", "target", target)
+		return t.unmountable(err)
 	}
 	return nil
 }
 
-// mountReadOnly does what mount(8) cannot do in one step: a read-only mount of
-// a writable filesystem.
-func (t Type) mountReadOnly(device sysblock.Name, target string, perMount, options []string) error {
-	m, err := mounts.Filesystem(device.Path(), t.Name, options)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	return m.Attach(target, true, perMount)
+func (t Type) unmountable(cause error) error {
+	return fmt.Errorf("the volume's %s does not mount, and is never formatted again: check the mount options and the node's kernel log: %w", t.Name, cause)
 }
 
 // checkShared refuses options that the kernel would ignore, because an earlier

@@ -97,7 +97,7 @@ type Remnant struct {
 
 // BeyondReach holds for every scrub.
 func BeyondReach() Remnant {
-	return Remnant{"beyond-reach", "No overwrite from a host reaches a disk's spare area, snapshots of the storage beneath, or backups."}
+	return Remnant{"beyond-reach", "No overwrite from a host reaches a disk's spare area, snapshots of the storage beneath, backups, or blocks that a filesystem forgot because the power failed while they were being written."}
 }
 
 // Copy is a snapshot or clone that still held the volume's data at its release.

@@ -35,7 +35,7 @@ func newBench(t *testing.T, k rig.Kind) *bench {
 	raw := scratch.NewDisk(t, scratch.Options{FSType: "ext4", Size: size, Mkfs: []string{"-b", "4096", "-m", "0", "-N", "8192"}})
 	b := &bench{raw: raw, supervisor: faults.New(t), witness: &witness{disk: raw.Dir, unsynced: map[string]bool{}}}
 	b.supervisor.Decide(b.see)
-	b.Driver = rig.Start(t, rig.Options{PoolDir: filepath.Join(raw.Dir, "pool"), Launch: b.supervisor.Exec, MayLeak: true})
+	b.Driver = rig.Start(t, rig.Options{PoolDir: filepath.Join(raw.Dir, "pool"), Settings: "overcommit: 4", Launch: b.supervisor.Exec, MayLeak: true})
 	r := &round{TB: t, bench: b}
 	b.bystander = r.written(rig.Directory, few)
 	r.publish(b.bystander)
@@ -89,7 +89,7 @@ func (b *bench) try(t *testing.T, s scenario, k rig.Kind, p *trap) {
 	b.setRule(p.rule)
 	err := op.call(ctx)
 	b.setRule(nil)
-	if !p.sprung {
+	if r.failedAStep = p.sprung && !p.kills(); !p.sprung {
 		rig.Check(t, err)
 	}
 	if p.kills() { // with no step left, this is the crash just before the answer

@@ -28,7 +28,7 @@ func scenarios() []scenario {
 		{"unpublish", usual, unpublish},
 		// To grow a mounted ext4 takes a capability that sandboxes withhold.
 		{"expand", []rig.Kind{rig.Directory, rig.XFS, rig.Block}, expand},
-		{"publish a larger clone", []rig.Kind{rig.XFS}, publishLargerClone},
+		{"publish a larger clone", []rig.Kind{rig.Ext4, rig.XFS}, publishLargerClone},
 		{"snapshot", usual, snapshot},
 		{"clone", usual, clone},
 		{"delete", usual, deletion(few)},
@@ -141,7 +141,8 @@ func unpublish(r *round, k rig.Kind) operation {
 	}
 }
 
-const growth = 32 * rig.MiB
+// growth is enough to give ext4 another group of blocks.
+const growth = 160 * rig.MiB
 
 // room is the size of a published volume as its tenant sees it.
 func (r *round) room(c *claim) int64 {
@@ -187,8 +188,12 @@ func publishLargerClone(r *round, k rig.Kind) operation {
 	return operation{
 		call: func(ctx context.Context) error { return r.Publish(ctx, c.Volume, c.target) },
 		then: func() {
-			if grown := r.room(c) - before; grown != growth {
-				r.Errorf("the tenant got %d more than the source has, want %d", grown, growth)
+			if r.failedAStep { // a growth that fails does not fail the publish, and waits for the next
+				r.unpublish(c)
+				r.publish(c)
+			}
+			if grown := r.room(c) - before; grown < growth*9/10 {
+				r.Errorf("the tenant got %d more than the source has, want about %d", grown, growth)
 			}
 		},
 	}

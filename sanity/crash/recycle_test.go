@@ -24,6 +24,7 @@ func recycle(stateDir, poolDir, folder, claimUID string) error {
 	if err != nil {
 		return err
 	}
+	c.Pools[0].Name = "pool" // as the driver knows it
 	h, err := host.New("node-a", stateDir, c.Pools, pool.Founder)
 	if err != nil {
 		return err

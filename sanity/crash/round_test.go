@@ -44,7 +44,8 @@ type round struct {
 	claims       []*claim
 	snapshots    []string
 	canaries     []audit.Canary
-	certificates int // that the pool must have at the end
+	failedAStep  bool // it was an error that befell the driver, not a crash
+	certificates int  // that the pool must have at the end
 }
 
 func (b *bench) newRound(t *testing.T) *round {

@@ -115,7 +115,7 @@ func (o Options) intercept(ctx context.Context, request any, info *grpc.UnarySer
 	response, err := handle(ctx, request)
 	err = toStatus(err)
 	if err != nil {
-		klog.InfoS("Call failed", "method", method, "code", status.Code(err).String(), "reason", status.Convert(err).Message())
+		klog.InfoS("Call failed", "method", method, "code", status.Code(err).String(), "reason", loggableReason(request, err))
 	}
 	if o.Called != nil {
 		o.Called(method, status.Code(err).String(), time.Since(began))

@@ -42,17 +42,20 @@ func (p *Pool) newTurn(started time.Time) *turn {
 
 // throttle waits for the scrub's turn, and for the pool's rate to allow bytes.
 func (t *turn) throttle(ctx context.Context, bytes int) error {
-	if err := t.take(ctx); err != nil {
-		return err
-	}
-	for t.limiter != nil && bytes > 0 {
+	for {
+		// At a low rate, the wait for one write can span many time slices.
+		if err := t.take(ctx); err != nil {
+			return err
+		}
+		if t.limiter == nil || bytes == 0 {
+			return ctx.Err()
+		}
 		n := min(bytes, t.limiter.Burst())
 		if err := t.limiter.WaitN(ctx, n); err != nil {
 			return err
 		}
 		bytes -= n
 	}
-	return ctx.Err()
 }
 
 func (t *turn) take(ctx context.Context) error {

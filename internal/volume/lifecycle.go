@@ -62,6 +62,8 @@ type Lifecycle struct {
 
 	mu     sync.Mutex
 	scrubs map[ID]*turn
+
+	publishing sync.Map // the targets that a publish is working on
 }
 
 // New touches no pool: only a request does.

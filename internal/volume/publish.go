@@ -64,6 +64,12 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 		if err := v.place().serves(ctx, b, v.Spec, t); err != nil {
 			return err
 		}
+		// The queue orders the calls for one volume, not those for one target.
+		path := mounts.Canonical(t.Path)
+		if _, taken := l.publishing.LoadOrStore(path, true); taken {
+			return problem.Conflict.Errorf("something other than %s is being mounted at %s: use another target", v, t.Path)
+		}
+		defer l.publishing.Delete(path)
 		a, err := attachment.Find(id.token)
 		if err != nil {
 			return err

@@ -53,7 +53,7 @@ func rerunInGuest(t *testing.T) {
 	self, err := os.Executable()
 	rig.Check(t, err)
 	_, rows, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
-	args := []string{"-test.v", "-test.run=^TestGuest$/" + rows}
+	args := []string{"-test.v", "-test.timeout=" + flag.Lookup("test.timeout").Value.String(), "-test.run=^TestGuest$/" + rows}
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") {
 			args = append(args, fmt.Sprintf("-%s=%s", f.Name, f.Value))

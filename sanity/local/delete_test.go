@@ -201,8 +201,8 @@ func leaveAMess(t *testing.T, root string, block []byte) (files int) {
 		os.Link(in("linked"), in("closed/link")), os.Link(in("linked"), in("link")),
 		os.Symlink("loop", in("loop")), os.Symlink("nowhere", in("dangling")), os.Symlink(".", in("self")),
 		unix.Mkfifo(in("fifo"), 0o644), unix.Mknod(in("socket"), unix.S_IFSOCK|0o644, 0),
-		// No driver has these numbers, so an open would fail.
-		unix.Mknod(in("character"), unix.S_IFCHR|0o666, int(unix.Mkdev(4095, 1))), unix.Mknod(in("block"), unix.S_IFBLK|0o666, int(unix.Mkdev(4095, 1))),
+		// These numbers are set aside for experiments, so an open would fail.
+		unix.Mknod(in("character"), unix.S_IFCHR|0o666, int(unix.Mkdev(60, 1))), unix.Mknod(in("block"), unix.S_IFBLK|0o666, int(unix.Mkdev(60, 1))),
 		os.Chown(in("closed/file"), 1234, 1234), os.Chown(in("closed"), 4321, 4321), os.Chmod(in("mode 000"), 0), os.Chmod(in("closed"), 0),
 	))
 	deep, err := os.OpenRoot(root)

@@ -76,7 +76,7 @@ func Build(ctx context.Context) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, "cleanslate")
-	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", path, "./cmd/cleanslate")
+	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/cleanslate")
 	build.Dir = root
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build cleanslate: %w\n%s", err, out)

@@ -157,7 +157,7 @@ func (n *node) boot(ctx context.Context) (*lab.Guest, error) {
 		return n.guest, nil
 	}
 	guest, err := lab.Boot(ctx, lab.Config{
-		Name: n.name, MemoryMiB: 3072,
+		Name: n.name, MemoryMiB: 3072, OwnSession: true,
 		Disks: []lab.Disk{{Path: n.disk("system")}, {Path: n.disk("containerd")}, {Path: n.disk("pool")}, {Path: n.disk("spare"), Size: 2 << 30}},
 		NICs:  []lab.NIC{{Network: n.rig.network, Addresses: []string{n.address + "/24"}, Gateway: controlPlaneAddress}},
 	})

@@ -27,6 +27,10 @@ type Config struct {
 	NICs      []NIC    // eth0, eth1 and so on
 	Shared    []string // absolute host directories, writable and uncached at the same path
 	Hosts     []string // further lines of /etc/hosts
+
+	// OwnSession is for a guest that is never idle. Linux divides a busy host
+	// among sessions, and several such guests in one get no work done.
+	OwnSession bool
 }
 
 // Disk is a host file that a guest sees as a disk with a write cache.

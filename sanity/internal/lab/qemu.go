@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -48,6 +49,7 @@ func startQEMU(ctx context.Context, c Config, console io.Writer) (*qemu, error) 
 	}
 	q := &qemu{cmd: exec.Command(qemuProgram, bareMachine(k)...)}
 	q.cmd.Stdout, q.cmd.Stderr = console, console
+	q.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: c.OwnSession}
 	if kvmWorks(ctx, k) {
 		q.add("-accel", "kvm", "-cpu", "host")
 	} else {

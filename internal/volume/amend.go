@@ -47,10 +47,10 @@ func (l *Lifecycle) Unhold(ctx context.Context, id ID) (Record, error) {
 	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{} })
 }
 
-// Restore clears the grace period, so that a later delete has a whole one again,
-// and lifts the hold with this reason. While a delete is in flight it gives
-// InProgress, so once it has succeeded, none that was asked for earlier can begin.
-func (l *Lifecycle) Restore(ctx context.Context, id ID, holdReason string) (Record, error) {
+// Restore clears the grace period, so that a later delete has a whole one again.
+// While a delete is in flight it gives InProgress, so once it has succeeded,
+// every delete has yet to pass BeforeDelete.
+func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
 		err := v.usable()
 		if err == nil {
@@ -59,12 +59,7 @@ func (l *Lifecycle) Restore(ctx context.Context, id ID, holdReason string) (Reco
 		if err != nil {
 			return v.Record, err
 		}
-		err = v.Update(func(r *Record) error {
-			if r.GraceEnds = (time.Time{}); r.Hold.Reason == holdReason {
-				r.Hold = Hold{}
-			}
-			return r.usable()
-		})
+		err = v.Update(func(r *Record) error { r.GraceEnds = time.Time{}; return r.usable() })
 		return v.Record, err
 	})
 }

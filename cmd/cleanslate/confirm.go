@@ -35,3 +35,7 @@ func confirm(cmd *cobra.Command, yes bool, question string) error {
 	}
 	return problem.Refused.Errorf("not confirmed, so nothing was changed: type yes, or pass --yes")
 }
+
+func newYes(cmd *cobra.Command) *bool {
+	return cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
+}

@@ -1,5 +1,6 @@
 // Command cleanslate is the CSI driver and the tool that operates it. Under the
-// name kubectl-cleanslate it is a kubectl plugin.
+// name kubectl-cleanslate it is a kubectl plugin, and under the name
+// kubectl_complete-cleanslate it completes that plugin's arguments.
 package main
 
 import (
@@ -7,21 +8,33 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
+
+	"github.com/cleanslate-csi/cleanslate/internal/printable"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
 func main() {
+	root := newRoot()
+	switch filepath.Base(os.Args[0]) {
+	case "kubectl-cleanslate":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl cleanslate"}
+	case "kubectl_complete-cleanslate":
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	err := newRoot().ExecuteContext(ctx)
+	err := execute(ctx, root)
 	stop()
 	klog.Flush()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "cleanslate:", err)
-		os.Exit(1)
+		fmt.Fprintln(os.Stderr, "cleanslate:", printable.Lines(err.Error()))
 	}
+	os.Exit(exitCode(err))
 }
 
 func newRoot() *cobra.Command {
@@ -31,6 +44,32 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServe(), newDemo(), newScrub(), newVersion())
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID, cmd.PersistentPreRun = title, silenceLog
+			root.AddCommand(cmd)
+		}
+	}
+	section("See:", newVolumes(), newPools())
+	section("Prove:", newCertificates(), newKeys())
+	root.AddCommand(newServe(), newAgent(), newDemo(), newScrub(), newVersion())
 	return root
+}
+
+// group is a command that only has others. Cobra alone would answer a misspelt
+// one with help and success.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	var known []string
+	for _, cmd := range commands {
+		known = append(known, cmd.Name())
+	}
+	cmd := &cobra.Command{Use: name, Short: short, RunE: func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		return problem.Invalid.Errorf("%s has no command %.64q: write one of %s", name, args[0], strings.Join(known, ", "))
+	}}
+	cmd.AddCommand(commands...)
+	return cmd
 }

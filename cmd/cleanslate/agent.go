@@ -1,0 +1,27 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/agent"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+)
+
+// newAgent is what the plugin runs in a driver's pod, with that driver's flags.
+func newAgent() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use: "agent", Short: "Answer one request of the plugin", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return agent.Answer(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), func() (*agent.Agent, error) {
+				_, o, err := f.open(cmd.Context(), pool.Visitor)
+				if err != nil {
+					return nil, err
+				}
+				return agent.Beside(o), nil
+			})
+		},
+	}
+	f.register(cmd)
+	return cmd
+}

@@ -1,0 +1,285 @@
+package main
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/audit"
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/printable"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+func newCertificates() *cobra.Command {
+	return group("certificates", "Find, export and verify the certificates of deleted volumes",
+		newCertificatesList(), newCertificatesShow(), newCertificatesVerify(), newCertificatesExport())
+}
+
+// moment is a flag that takes a date or a time.
+type moment time.Time
+
+func (m *moment) String() string { return timeText(time.Time(*m)) }
+func (m *moment) Type() string   { return "date" }
+
+func (m *moment) Set(text string) error {
+	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+		if t, err := time.Parse(layout, text); err == nil {
+			*m = moment(t)
+			return nil
+		}
+	}
+	return errors.New("write a date in UTC such as 2027-01-31, or a time such as 2027-01-31T09:00:00+01:00")
+}
+
+// onCertificates runs a command on the certificates that its flags and arguments pick.
+func onCertificates(cmd *cobra.Command, run func(estate.View) error) {
+	var f audit.Filter
+	cmd.Flags().StringVar(&f.Claim, "claim", "", "only those of claims with this name")
+	cmd.Flags().Var((*moment)(&f.Since), "since", "only those finished at or after this date or time")
+	cmd.Flags().Var((*moment)(&f.Before), "before", "only those finished before this date or time")
+	var w *where
+	w = onEstate(cmd, func(e *estate.Estate, names []string) error {
+		f.Names, f.Namespace = names, w.cluster.Namespace()
+		view, err := certificates(cmd, e, f)
+		if err != nil {
+			return err
+		}
+		return run(view)
+	})
+}
+
+func certificates(cmd *cobra.Command, e *estate.Estate, f audit.Filter) (estate.View, error) {
+	view, err := e.Certificates(cmd.Context(), f)
+	if err == nil {
+		err = sayUnreached(cmd, view)
+	}
+	if err == nil && len(f.Names) > 0 {
+		view.Certificates, err = e.Named(view, f.Names)
+	}
+	return view, err
+}
+
+func newCertificatesList() *cobra.Command {
+	cmd := &cobra.Command{Use: "list [VOLUME...]", Short: "List certificates, oldest first"}
+	output := newFormat(cmd)
+	onCertificates(cmd, func(view estate.View) error {
+		all, unreadable := audit.Read(view.Certificates)
+		return errors.Join(append(unreadable, render(cmd.OutOrStdout(), *output, all, func() {
+			if len(all) == 0 {
+				fmt.Fprintln(cmd.OutOrStdout(), "No certificates.")
+				return
+			}
+			t := newTable(cmd.OutOrStdout())
+			defer t.end()
+			t.row("FINISHED", "VOLUME", "CLAIM", "POOL", "OUTCOME", "ASSURANCE", "VERIFIED", "ID")
+			for _, c := range all {
+				t.row(timeText(c.Finished), orDash(c.Volume), claimText(c.Namespace, c.Claim), orDash(c.Pool), string(c.Outcome), string(c.Assurance), bytesText(c.BytesVerified), c.ID)
+			}
+		}))...)
+	})
+	return cmd
+}
+
+func newCertificatesShow() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "show VOLUME|FILE", Short: "Show a certificate", Args: cobra.ExactArgs(1),
+		Long: "Show a certificate, and check no signature. With -o json it prints the signed file, byte for byte.",
+	}
+	output, w := newFormat(cmd), newWhere(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		files, names, err := openFiles(args)
+		if err == nil && len(names) > 0 {
+			var view estate.View
+			view, err = w.certificates(cmd, names)
+			files = view.Certificates
+		}
+		if err != nil {
+			return err
+		}
+		out := cmd.OutOrStdout()
+		for i, f := range files {
+			c, err := certificate.Parse(f.Signed)
+			if err != nil {
+				return fmt.Errorf("%s: %w", f.Source, err)
+			}
+			if i > 0 {
+				fmt.Fprint(out, map[format]string{"": "\n", "yaml": "---\n"}[*output])
+			}
+			if *output == "json" {
+				_, err = out.Write(f.Signed)
+			} else {
+				err = render(out, *output, c, func() { showCertificate(out, c) })
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (w *where) certificates(cmd *cobra.Command, names []string) (estate.View, error) {
+	e, err := w.open(cmd)
+	if err != nil {
+		return estate.View{}, err
+	}
+	return certificates(cmd, e, audit.Filter{Names: names, Namespace: w.cluster.Namespace()})
+}
+
+// openFiles reads the arguments that are files, and leaves the names of volumes.
+func openFiles(args []string) (files []audit.File, names []string, err error) {
+	for _, arg := range args {
+		looksLikeOne := strings.ContainsRune(arg, '/') || strings.HasSuffix(arg, ".json") || strings.HasSuffix(arg, "gz")
+		if info, err := os.Stat(arg); !looksLikeOne && (err != nil || info.IsDir()) {
+			names = append(names, arg)
+			continue
+		}
+		some, err := audit.Open(arg)
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, some...)
+	}
+	return files, names, nil
+}
+
+func newCertificatesVerify() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "verify [VOLUME|FILE|BUNDLE...]", Short: "Check signatures; with no argument, all of them",
+		Long: `Check signatures; with no argument, all of them.
+
+With --key, only those keys are trusted, and that of --state-dir. Files and
+bundles then need neither a cluster nor a pool. Without --key, the keys that
+lie in the pools are trusted too, which shows damage and not forgery.`,
+	}
+	output, w := newFormat(cmd), newWhere(cmd)
+	keyFiles := cmd.Flags().StringArray("key", nil, "trust the public keys in this PEM file; may be repeated")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		files, names, err := openFiles(args)
+		if err != nil {
+			return err
+		}
+		trusted, err := w.trustedKeys(cmd, *keyFiles)
+		if err != nil {
+			return err
+		}
+		var partial error
+		if fetch := len(names) > 0 || len(args) == 0; fetch || len(*keyFiles) == 0 && (w.namesPools() || w.stateDir == "") {
+			view, err := w.certificates(cmd, names)
+			if err != nil && !fetch && !w.namesPools() {
+				return problem.Invalid.Errorf("name the keys that you trust with --key, since the cluster's cannot be had: %w", err)
+			} else if err != nil {
+				return err
+			}
+			if fetch {
+				files = append(files, view.Certificates...)
+			}
+			if len(args) == 0 {
+				partial = view.Partial()
+			}
+			if len(*keyFiles) == 0 {
+				trusted = append(trusted, view.Keys...)
+			}
+		}
+		if len(files) == 0 && len(args) > 0 {
+			return problem.NotFound.Errorf("there is no certificate in %s, so nothing was verified", strings.Join(args, " or "))
+		}
+		return errors.Join(verify(cmd, *output, files, trusted), partial)
+	}
+	return cmd
+}
+
+func (w *where) trustedKeys(cmd *cobra.Command, paths []string) (trusted []ed25519.PublicKey, err error) {
+	for _, path := range paths {
+		text, err := durable.Read(path)
+		if err != nil {
+			return nil, problem.Invalid.Errorf("--key: %w", err)
+		}
+		keys, err := certificate.ParsePublic(text)
+		if err != nil {
+			return nil, problem.Invalid.Errorf("--key %s: %w", path, err)
+		}
+		trusted = append(trusted, keys...)
+	}
+	if w.stateDir == "" {
+		return trusted, nil
+	}
+	e, err := w.openForKeys(cmd)
+	if err != nil {
+		return nil, err
+	}
+	key, err := e.Key(cmd.Context())
+	return append(trusted, key), err
+}
+
+func verify(cmd *cobra.Command, output format, files []audit.File, trusted []ed25519.PublicKey) error {
+	verdicts, invalid := []audit.Verdict{}, 0
+	for _, f := range files {
+		v := audit.Verify(f, trusted)
+		if verdicts = append(verdicts, v); !v.Valid {
+			invalid++
+		}
+	}
+	out := cmd.OutOrStdout()
+	err := render(out, output, verdicts, func() {
+		for _, v := range verdicts {
+			if c := v.Certificate; v.Valid {
+				fmt.Fprintln(out, printable.Line(fmt.Sprintf("valid    %s: %s %s, %s, key %s", c.ID, c.Volume, claimText(c.Namespace, c.Claim), c.Outcome, c.KeyID)))
+			} else {
+				fmt.Fprintln(out, printable.Line("FAILED   "+v.Source+": "+v.Error))
+			}
+		}
+		fmt.Fprintf(out, "%d of %d certificates are valid.\n", len(verdicts)-invalid, len(verdicts))
+	})
+	if invalid > 0 {
+		return fmt.Errorf("%d of %d certificates failed their check", invalid, len(verdicts))
+	}
+	return err
+}
+
+func newCertificatesExport() *cobra.Command {
+	cmd := &cobra.Command{Use: "export [VOLUME...] --file BUNDLE", Short: "Pack certificates into a bundle that verifies offline"}
+	path := cmd.Flags().StringP("file", "f", "", "the bundle to write, a gzipped tar; it must not exist")
+	_ = cmd.MarkFlagRequired("file")
+	onCertificates(cmd, func(view estate.View) error {
+		if len(view.Certificates) == 0 {
+			return problem.NotFound.Errorf("no certificate matches, so no bundle was written")
+		}
+		return saveBundle(cmd, *path, view)
+	})
+	return cmd
+}
+
+func saveBundle(cmd *cobra.Command, path string, view estate.View) error {
+	var bundle bytes.Buffer
+	if err := audit.WriteBundle(&bundle, view.Certificates, view.Keys); err != nil {
+		return err
+	}
+	if err := saveNew(path, bundle.Bytes()); err != nil {
+		return err
+	}
+	say(cmd, fmt.Sprintf("Saved %d certificates in %s.", len(view.Certificates), path))
+	return nil
+}
+
+// saveNew writes a file that does not exist yet, and leaves no part of one.
+func saveNew(path string, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return problem.Invalid.Errorf("%w: choose another name with --file", err)
+	}
+	if err := durable.Fill(f, data); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+	"sync"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/audit"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// survey looks at the pools side by side, so that one that hangs delays no other.
+func (a *Agent) survey(ctx context.Context, r Request) []Pool {
+	seen := make([]Pool, len(a.life.Pools()))
+	var wg sync.WaitGroup
+	for i, p := range a.life.Pools() {
+		s := &seen[i]
+		*s = Pool{Name: p.Config.Name, Path: p.Config.Directory, BackupRetention: p.Config.BackupRetention}
+		if export := p.Config.NFS; export != nil {
+			s.Server, s.Path, s.Shared = export.Server, export.Share, true
+		}
+		wg.Go(func() {
+			s.Fault = FaultOf(s.look(ctx, p, r))
+			if s.Identity = p.Identity(); s.Identity == "" {
+				s.Identity, _ = p.Repin(ctx)
+			}
+		})
+	}
+	wg.Wait()
+	return seen
+}
+
+func (s *Pool) look(ctx context.Context, p *volume.Pool, r Request) error {
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	site, err := p.Open(brief)
+	if err != nil {
+		return err
+	}
+	s.Shared = site.Remote
+	if r.Volumes {
+		s.Space, _ = p.Space(brief) // a pool that cannot be measured can still be listed
+		if err := s.takeStock(ctx, p); err != nil {
+			return err
+		}
+	}
+	before := *s
+	after, err := pool.Do(ctx, p.Pool, func(site *pool.Site) (Pool, error) { return before.withCertificates(site, r) })
+	if err == nil {
+		*s = after
+	}
+	return err
+}
+
+func (s *Pool) takeStock(ctx context.Context, p *volume.Pool) error {
+	stock, err := p.Inventory(ctx)
+	if err != nil {
+		return err
+	}
+	s.Volumes = stock.Volumes
+	for i, v := range s.Volumes {
+		// A note outlives a reboot. On a local pool the kernel knows better.
+		if len(v.Holders) > 0 && !s.Shared {
+			if at, err := attachment.Find(v.ID.Token()); err == nil && at.Lock == "" && len(at.Targets) == 0 {
+				s.Volumes[i].Holders = nil
+			}
+		}
+	}
+	for _, err := range stock.Unreadable {
+		s.Unreadable = append(s.Unreadable, err.Error())
+	}
+	for _, name := range stock.Strays {
+		s.Strays = append(s.Strays, Stray{Name: name})
+	}
+	return nil
+}
+
+func (s Pool) withCertificates(site *pool.Site, r Request) (Pool, error) {
+	recorded := map[volume.ID]bool{}
+	for _, v := range s.Volumes {
+		recorded[v.ID] = true
+	}
+	for _, id := range r.IDs {
+		if id.PoolIdentity() != site.Identity || recorded[id] {
+			continue
+		}
+		if _, err := site.Certificate(id.String()); err == nil {
+			s.Certified = append(s.Certified, id)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return s, err
+		}
+	}
+	if len(s.Strays) == 0 && r.Certificates == nil {
+		return s, nil
+	}
+	ids, err := site.CertificateIDs()
+	if err != nil {
+		return s, err
+	}
+	byToken := map[string]string{}
+	for _, id := range ids {
+		byToken[id[strings.LastIndexByte(id, '-')+1:]] = id
+	}
+	s.Strays = append([]Stray{}, s.Strays...) // the caller may have left us behind
+	for i, stray := range s.Strays {
+		name := strings.TrimSuffix(stray.Name, ".img")
+		if id, ok := byToken[name[strings.LastIndexByte(name, '_')+1:]]; ok {
+			s.Strays[i].Signed, _ = site.Certificate(id)
+		}
+	}
+	if r.Certificates == nil {
+		return s, nil
+	}
+	for _, id := range ids {
+		// One that cannot be read stands as an empty file, which fails every check.
+		signed, _ := site.Certificate(id)
+		if f := (audit.File{Source: site.CertificatePath(id), ID: id, Signed: signed}); r.Certificates.Picks(f) {
+			s.Certificates = append(s.Certificates, f)
+		}
+	}
+	s.Keys, err = site.PublicKeys()
+	return s, err
+}

@@ -1,0 +1,174 @@
+package plugin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/remotecommand"
+
+	"github.com/cleanslate-csi/cleanslate/internal/agent"
+	"github.com/cleanslate-csi/cleanslate/internal/names"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// Pod is one of the driver's.
+type Pod struct {
+	Namespace, Name, UID string
+	Node, Component      string
+	// Down says why no agent can run in it, or is "".
+	Down string
+
+	args []string // that follow "serve"
+}
+
+// Flag is the value of one of the driver's flags, or "".
+func (p Pod) Flag(name string) string {
+	for _, arg := range p.args {
+		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// DriverPods finds the driver, and with it its namespace.
+func (c *Client) DriverPods(ctx context.Context) ([]Pod, error) {
+	list, err := c.core.Pods(c.home).List(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("%s=%s,%s in (%s,%s,%s)",
+		names.AppLabel, names.App, names.ComponentLabel, names.Local, names.NFSController, names.NFSNode)})
+	if err != nil {
+		return nil, failed("list the driver's pods", err)
+	}
+	var pods []Pod
+	for _, p := range list.Items {
+		// Anyone can put these labels on a pod, and its answers would be believed.
+		if first := list.Items[0].Namespace; p.Namespace != first {
+			return nil, problem.Invalid.Errorf("pods in namespaces %s and %s are labelled as the driver's: name the true one with --driver-namespace", first, p.Namespace)
+		}
+		if p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded {
+			pods = append(pods, readPod(p))
+		}
+		c.home = p.Namespace
+	}
+	if c.home == "" {
+		return nil, problem.Unavailable.Errorf("the cluster at %s has no pod of the driver: install it, or name pools with --pool-dir or --config", c.Host)
+	}
+	slices.SortFunc(pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Component, b.Component), cmp.Compare(a.Node, b.Node)) })
+	return pods, nil
+}
+
+// Home is the driver's namespace. It is known after DriverPods.
+func (c *Client) Home() string { return c.home }
+
+func readPod(p corev1.Pod) Pod {
+	pod := Pod{Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Node: p.Spec.NodeName, Component: p.Labels[names.ComponentLabel], Down: down(p)}
+	for _, container := range p.Spec.Containers {
+		if container.Name == names.Container {
+			for _, arg := range container.Args[slices.Index(container.Args, "serve")+1:] {
+				pod.args = append(pod.args, strings.ReplaceAll(arg, "$(NODE_NAME)", pod.Node))
+			}
+		}
+	}
+	return pod
+}
+
+func down(p corev1.Pod) string {
+	is := map[corev1.PodConditionType]corev1.ConditionStatus{}
+	for _, condition := range p.Status.Conditions {
+		is[condition.Type] = condition.Status
+	}
+	// The node controller changes the one and cannot know the other.
+	if is[corev1.PodReady] == corev1.ConditionFalse && is[corev1.ContainersReady] == corev1.ConditionTrue {
+		return "its node does not answer"
+	}
+	for _, status := range p.Status.ContainerStatuses {
+		switch {
+		case status.Name != names.Container:
+		case status.State.Running != nil:
+			return ""
+		case status.LastTerminationState.Terminated != nil:
+			return "it keeps ending: " + lastLine(status.LastTerminationState.Terminated.Message)
+		case status.State.Waiting != nil:
+			return "it waits in " + status.State.Waiting.Reason
+		}
+	}
+	return "it has not started"
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return fmt.Sprintf("%.1000s", text[strings.LastIndexByte(text, '\n')+1:])
+}
+
+// Call has the agent in a pod do a request.
+func (c *Client) Call(ctx context.Context, p Pod, r agent.Request) (reply agent.Reply, err error) {
+	if p.Down != "" {
+		return reply, problem.Unavailable.Errorf("pod %s/%s is down: %s", p.Namespace, p.Name, p.Down)
+	}
+	r.Format = agent.Format
+	request, err := json.Marshal(r)
+	if err != nil {
+		return reply, err
+	}
+	url := c.core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("exec").Timeout(0).
+		VersionedParams(&corev1.PodExecOptions{
+			Container: names.Container, Command: append([]string{"cleanslate", "agent"}, p.args...),
+			Stdin: true, Stdout: true, Stderr: true,
+		}, scheme.ParameterCodec).URL()
+	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, "GET", url.String())
+	if err != nil {
+		return reply, err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(c.config, "POST", url)
+	if err != nil {
+		return reply, err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	if err != nil {
+		return reply, err
+	}
+	var stdout, stderr bytes.Buffer
+	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: bytes.NewReader(request), Stdout: &stdout, Stderr: &stderr})
+	if err != nil && ctx.Err() == nil && stderr.Len() > 0 { // after a cancel, the stream may still be writing
+		err = fmt.Errorf("%w: %s", err, lastLine(stderr.String()))
+	}
+	if err == nil {
+		err = json.Unmarshal(stdout.Bytes(), &reply)
+	}
+	if err != nil {
+		return reply, failed("run the agent in pod "+p.Namespace+"/"+p.Name, err)
+	}
+	return reply, reply.Fault.Err()
+}
+
+// Users names the pods that have not ended, by the name of each claim that they use.
+func (c *Client) Users(ctx context.Context, namespace string) (map[string][]string, error) {
+	list, err := c.core.Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, failed("list the pods of namespace "+namespace, err)
+	}
+	users := map[string][]string{}
+	for _, p := range list.Items {
+		if p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded {
+			continue
+		}
+		for _, v := range p.Spec.Volumes {
+			if v.PersistentVolumeClaim != nil {
+				users[v.PersistentVolumeClaim.ClaimName] = append(users[v.PersistentVolumeClaim.ClaimName], p.Name)
+			} else if v.Ephemeral != nil {
+				users[p.Name+"-"+v.Name] = append(users[p.Name+"-"+v.Name], p.Name)
+			}
+		}
+	}
+	return users, nil
+}

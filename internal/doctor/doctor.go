@@ -1,0 +1,201 @@
+// Package doctor tries, on one host, what the driver relies on there. It works
+// on scratch files of its own and touches no volume. It knows no cluster.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/finding"
+	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+	"github.com/cleanslate-csi/cleanslate/nfs"
+)
+
+// Exam says what to try beyond the pools.
+type Exam struct {
+	// Loop asks for the checks that need the right to make loop devices.
+	Loop bool `json:"loop,omitempty"`
+	// KubeletDir, if set, must hold the pod with this UID.
+	KubeletDir string `json:"kubeletDir,omitempty"`
+	PodUID     string `json:"podUID,omitempty"`
+	Duel       Duel   `json:"duel,omitzero"`
+	// Brief leaves out what is the same from every host that shares a pool.
+	Brief bool `json:"brief,omitempty"`
+}
+
+// Result is what one host found.
+type Result struct {
+	Findings []finding.Finding `json:"findings"`
+	// Client is how NFS servers know the host, and Instance what it really is.
+	Client   string `json:"client,omitempty"`
+	Instance string `json:"instance,omitempty"`
+}
+
+const patience = 2 * time.Minute
+
+// Examine tries a host and those of its pools that could be opened.
+func Examine(ctx context.Context, node string, pools []*volume.Pool, e Exam) (r Result) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	found := make([][]finding.Finding, len(pools))
+	var wg sync.WaitGroup
+	for i, p := range pools {
+		wg.Go(func() { found[i] = finding.About("pool "+p.Config.Name+" on "+node, examinePool(ctx, node, p, e)...) })
+		if p.Config.NFS != nil {
+			r.Client, r.Instance = nfs.Identity()
+		}
+	}
+	var host []finding.Finding
+	if e.Loop {
+		host = append(host, loopDevices()...)
+	}
+	if e.KubeletDir != "" {
+		host = append(host, kubeletDir(e.KubeletDir, e.PodUID))
+	}
+	wg.Wait()
+	r.Findings = append(finding.About("node "+node, host...), slices.Concat(found...)...)
+	return r
+}
+
+func examinePool(ctx context.Context, node string, p *volume.Pool, e Exam) []finding.Finding {
+	found, err := pool.Do(ctx, p.Pool, func(site *pool.Site) ([]finding.Finding, error) {
+		found := writable(site)
+		if p.Config.NFS != nil {
+			found = append(found, version(site))
+			found = append(found, e.Duel.fight(ctx, node, site)...)
+		}
+		if !e.Brief {
+			found = append(found, assurances(ctx, p, site)...)
+		}
+		return found, nil
+	})
+	if err != nil {
+		return []finding.Finding{finding.Failure.Found("reachable", "%v", err).Then("check the pool's storage from this node")}
+	}
+	return found
+}
+
+func version(site *pool.Site) finding.Finding {
+	version := "of unknown version"
+	for _, option := range site.MountOptions {
+		if v, ok := strings.CutPrefix(option, "vers="); ok {
+			version = v
+		}
+	}
+	switch {
+	case site.Unlocked:
+		return finding.Warning.Found("nfs-version", "NFS %s, and locks reach no other node: a delete cannot see that a volume is in use", version).
+			Then("serve the export over NFS 4.1 or later, take nolock and local_lock out of mountOptions, and drop allowUnlocked")
+	case site.Unfenced != "":
+		return finding.Warning.Found("nfs-version", "NFS %s, and a node that lost a lock could still write, so images are refused", version).Then("%s", site.Unfenced)
+	}
+	return finding.OK.Found("nfs-version", "NFS %s with a lease of %s, which is how long a dead node keeps a volume", version, site.Lease)
+}
+
+func assurances(ctx context.Context, p *volume.Pool, site *pool.Site) (found []finding.Finding) {
+	for _, b := range p.Backings {
+		spec := volume.Spec{Backing: b.Traits().Name, Mode: volume.Filesystem, Erase: volume.EraseOverwrite}
+		if b.Traits().Device {
+			spec.FSType = "ext4"
+		}
+		switch a, err := b.Assess(ctx, site, spec, nil); {
+		case err != nil:
+			level := finding.Failure
+			if errors.Is(err, problem.Invalid) {
+				level = finding.Warning
+			}
+			found = append(found, level.Found("assurance", "backing %s is not available: %v", spec.Backing, err).Then("do as that says, or use another backing"))
+		case a == certificate.Logical:
+			found = append(found, finding.OK.Found("assurance", "backing %s gives %s: a layer beneath may keep old copies, which only encryption covers", spec.Backing, a))
+		default:
+			found = append(found, finding.OK.Found("assurance", "backing %s gives %s", spec.Backing, a))
+		}
+	}
+	return found
+}
+
+func loopDevices() []finding.Finding {
+	discards, err := tryLoopDevice()
+	if err != nil {
+		return []finding.Finding{finding.Failure.Found("loop", "no volume can be used here, since each needs a loop device: %v", err).
+			Then("run `modprobe loop` on the node, and run the driver as root, privileged, with the host's /dev")}
+	}
+	works := finding.OK.Found("loop", "loop devices work")
+	switch {
+	case discards:
+		return []finding.Finding{works, finding.Failure.Found("discard", "discard cannot be switched off, so a tenant could free blocks unscrubbed").
+			Then("mount /sys writable in the driver's container")}
+	case !loop.DiscardStaysOff():
+		return []finding.Finding{works, finding.Warning.Found("discard", "on this kernel the tenant of a Block volume can switch discard back on, and its certificate says so").
+			Then("upgrade the node to Linux 6.9 or later")}
+	}
+	return []finding.Finding{works, finding.OK.Found("discard", "discard stays off")}
+}
+
+func tryLoopDevice() (discards bool, err error) {
+	f, err := os.CreateTemp("", "cleanslate-doctor")
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	if err := errors.Join(os.Remove(f.Name()), f.Truncate(1<<20)); err != nil {
+		return false, err
+	}
+	d, err := loop.Attach(f, loop.Options{})
+	if err != nil {
+		return false, err
+	}
+	err = errors.Join(d.Autoclear(), d.DisableDiscard(), d.Probe())
+	discards = d.DiscardOn()
+	err = errors.Join(err, d.Close())
+	for pause := time.Millisecond; pause < time.Second && !loop.Remove(d.Name); pause *= 2 {
+		time.Sleep(pause) // udev has a look at each new device
+	}
+	return discards, err
+}
+
+func kubeletDir(dir, podUID string) finding.Finding {
+	if _, err := os.Stat(filepath.Join(dir, "pods", podUID)); errors.Is(err, fs.ErrNotExist) {
+		return finding.Failure.Found("kubelet-dir", "%s is not the directory of this node's kubelet, so no pod can get its volume", dir).
+			Then("set the chart's kubeletDir to the kubelet's --root-dir")
+	} else if err != nil {
+		return finding.Failure.Found("kubelet-dir", "%v", err).Then("let the driver read the kubelet's directory")
+	}
+	return finding.OK.Found("kubelet-dir", "the kubelet's directory is %s", dir)
+}
+
+// Identities finds the nodes that an NFS server would take for one client.
+func Identities(byNode map[string]Result) []finding.Finding {
+	var nodes []string
+	for node, r := range byNode {
+		if r.Client != "" {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	var found []finding.Finding
+	for i, node := range nodes {
+		for _, other := range nodes[:i] {
+			if a, b := byNode[node], byNode[other]; a.Client == b.Client && (a.Instance == "" || a.Instance != b.Instance) {
+				found = append(found, finding.Failure.Found("nfs-identity", "nodes %s and %s are one client to an NFS server (%s), so each ends the other's locks", other, node, a.Client).
+					Then("give %s a host name or an nfs.nfs4_unique_id of its own, and reboot it", node))
+				break
+			}
+		}
+	}
+	if len(found) == 0 && len(nodes) > 1 {
+		found = append(found, finding.OK.Found("nfs-identity", "each of %d nodes has an NFS identity of its own", len(nodes)))
+	}
+	return finding.About("nodes", found...)
+}

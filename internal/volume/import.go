@@ -1,0 +1,167 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// Plain is a directory that is to become a volume.
+type Plain struct {
+	Path  string        `json:"path"` // relative to the pool's root
+	Claim Claim         `json:"claim"`
+	Size  int64         `json:"sizeBytes"`
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
+// Import makes a volume of a directory in a pool by renaming it. No byte is
+// copied, and no failure removes any. If it is cut off, ask again.
+func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain) (Record, error) {
+	p, err := l.PoolNamed(poolName)
+	if err != nil {
+		return Record{}, err
+	}
+	plain.Path = filepath.Clean(plain.Path)
+	top, _, _ := strings.Cut(plain.Path, "/")
+	if !filepath.IsLocal(plain.Path) || top == "." || top == pool.StateDir || top == pool.DataDir {
+		return Record{}, problem.Invalid.Errorf("%.256q cannot be imported: name a directory below the root of pool %s, outside %s and %s", plain.Path, p.Config.Name, pool.StateDir, pool.DataDir)
+	}
+	if plain.Size <= 0 || plain.Size > MaxSize || plain.Grace < 0 || plain.Grace > maxGrace {
+		return Record{}, problem.Invalid.Errorf("give a size of up to %s, and a grace period of up to a year", bytesText(MaxSize))
+	}
+	b, spec, err := p.choose(Class{Erase: EraseOverwrite, Permissions: 0o777, Grace: plain.Grace}, nil)
+	if err != nil || b.Traits().Device {
+		return Record{}, problem.Invalid.Errorf("pool %s holds no directories: import into a directory or NFS pool", p.Config.Name)
+	}
+	return pool.Do(ctx, p.Pool, func(site *pool.Site) (Record, error) {
+		at := place{p, site}
+		name := "import-" + nameHash("import", site.Identity+"/"+plain.Path)[:20]
+		v, _, err := l.findOrInsert(ctx, at, nameHash(KindVolume, name), order{kind: KindVolume, name: name, draft: func(context.Context) (Record, error) {
+			parent, err := openAbove(site.Root, plain.Path)
+			if err == nil {
+				err = parent.Close()
+			}
+			return Record{Claim: plain.Claim, Spec: spec, Size: plain.Size}, err
+		}})
+		if err != nil {
+			return Record{}, err
+		}
+		defer v.close()
+		err = l.moveIn(v, plain)
+		return v.Record, err
+	})
+}
+
+func (l *Lifecycle) moveIn(v *Volume, plain Plain) error {
+	if err := v.lockWork(); err != nil {
+		return err
+	}
+	_, notMoved := os.Lstat(v.Path())
+	parent, err := openAbove(v.Site.Root, plain.Path)
+	if err == nil {
+		defer parent.Close()
+	}
+	switch {
+	case notMoved != nil && !errors.Is(notMoved, fs.ErrNotExist):
+		return notMoved
+	case notMoved != nil && v.State == Creating:
+		if err == nil {
+			err = v.rename(parent, filepath.Base(plain.Path))
+		}
+		if err != nil {
+			// NFS can report a rename as failed that took place.
+			if _, still := os.Lstat(v.Path()); errors.Is(still, fs.ErrNotExist) {
+				err = errors.Join(err, l.forget(v))
+			}
+			return err
+		}
+	case err == nil || v.Claim.Namespace != plain.Claim.Namespace || v.Claim.Name != plain.Claim.Name:
+		return problem.Conflict.Errorf("a directory at %q has been imported before, as %s of claim %s/%s: name that claim to see it again, or give a new directory another name",
+			plain.Path, v, v.Claim.Namespace, v.Claim.Name)
+	}
+	if err := durable.SyncDir(v.Site.DataDir()); err != nil {
+		return err
+	}
+	return v.markReady(func(*Record) {})
+}
+
+func (v *Volume) rename(parent *os.File, name string) error {
+	err := unix.Renameat(int(parent.Fd()), name, unix.AT_FDCWD, v.Path())
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return problem.Refused.Errorf("cannot move %q: %w: on the server, let the user that the driver acts as write to it and to its parent", name, err)
+	case errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY):
+		return problem.Refused.Errorf("%q is on another filesystem or in another quota than the pool: copy it into a new volume instead", name)
+	case err != nil:
+		return fmt.Errorf("cannot move %q: %w", name, err)
+	}
+	return parent.Sync()
+}
+
+// openAbove opens the parent of a directory that can be imported. It follows no
+// symlink and crosses no mount.
+func openAbove(root, path string) (*os.File, error) {
+	top, err := os.Open(root)
+	if err != nil {
+		return nil, err
+	}
+	defer top.Close()
+	open := func(path string, flags uint64) (int, error) {
+		return unix.Openat2(int(top.Fd()), path, &unix.OpenHow{
+			Flags: flags | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+		})
+	}
+	fd, err := open(path, unix.O_PATH)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problem.NotFound.Errorf("there is no directory %.256q in the pool: give its path from the pool's root", path)
+	} else if err != nil {
+		return nil, problem.Invalid.Errorf("%.256q cannot be imported (%w): name a directory, with no symlink or mount on the way", path, err)
+	}
+	_ = unix.Close(fd)
+	for dir := path; dir != "."; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(root, dir, pool.StateDir)); err == nil {
+			return nil, problem.Invalid.Errorf("%.256q is another pool: declare it in the config instead", dir)
+		}
+	}
+	if fd, err = open(filepath.Dir(path), unix.O_RDONLY); err != nil {
+		return nil, problem.Refused.Errorf("cannot open the parent of %.256q: %w: let the user that the driver acts as read and write it", path, err)
+	}
+	return os.NewFile(uintptr(fd), filepath.Dir(path)), nil
+}
+
+// Untouched reports whether a volume is known to hold nothing.
+func (l *Lifecycle) Untouched(ctx context.Context, id ID) (bool, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (bool, error) {
+		b, err := v.backing()
+		switch {
+		case err != nil || !v.Source.IsZero() || len(v.entry.Holders()) > 0:
+			return false, err
+		case b.Traits().Device && (v.Spec.Mode == Filesystem || v.Spec.Encrypted):
+			return !v.Device.Formatted, nil
+		case b.Traits().Image:
+			bytes, err := allocated(v.ImagePath())
+			return bytes == 0, err
+		case b.Traits().Device:
+			return false, nil
+		}
+		dir, err := os.Open(v.Path())
+		if err != nil {
+			return false, nil // a tenant has closed it to us
+		}
+		defer dir.Close()
+		_, err = dir.Readdirnames(1)
+		return errors.Is(err, io.EOF), nil
+	})
+}

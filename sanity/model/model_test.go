@@ -16,12 +16,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/faults"
 )
 
-// A case runs several drivers side by side, as each mostly waits for the kernel.
-const (
-	drivers        = 4
-	stepsPerDriver = 250
-)
-
 func TestMain(m *testing.M) {
 	faults.Launch()
 	// Defaults, which the command line overrides. A race does not shrink.
@@ -60,6 +54,7 @@ func TestRandomCallsCrashesAndFaultsAgreeWithTheModel(t *testing.T) {
 		for i := range drivers {
 			all = append(all, scripts(stepsPerDriver).Draw(rt, fmt.Sprint("script ", i)))
 		}
+		// They run side by side, as each mostly waits for the kernel.
 		var running sync.WaitGroup
 		for _, s := range all {
 			running.Go(func() {

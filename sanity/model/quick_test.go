@@ -2,4 +2,4 @@
 
 package model
 
-const cases = 2
+const cases, drivers, stepsPerDriver = 1, 4, 500

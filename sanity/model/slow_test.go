@@ -2,4 +2,4 @@
 
 package model
 
-const cases = 100
+const cases, drivers, stepsPerDriver = 10, 10, 1000

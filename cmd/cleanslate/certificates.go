@@ -105,22 +105,12 @@ func newCertificatesShow() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		out := cmd.OutOrStdout()
 		for i, f := range files {
-			c, err := certificate.Parse(f.Signed)
-			if err != nil {
-				return fmt.Errorf("%s: %w", f.Source, err)
-			}
 			if i > 0 {
-				fmt.Fprint(out, map[format]string{"": "\n", "yaml": "---\n"}[*output])
+				fmt.Fprint(cmd.OutOrStdout(), output.separator())
 			}
-			if *output == "json" {
-				_, err = out.Write(f.Signed)
-			} else {
-				err = render(out, *output, c, func() { showCertificate(out, c) })
-			}
-			if err != nil {
-				return err
+			if err := showSigned(cmd, *output, f.Signed); err != nil {
+				return fmt.Errorf("%s: %w", f.Source, err)
 			}
 		}
 		return nil

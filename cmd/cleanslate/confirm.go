@@ -39,3 +39,7 @@ func confirm(cmd *cobra.Command, yes bool, question string) error {
 func newYes(cmd *cobra.Command) *bool {
 	return cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
 }
+
+func newDryRun(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("dry-run", false, "say what would happen, and change nothing")
+}

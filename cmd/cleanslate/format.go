@@ -11,9 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
-
-	"github.com/cleanslate-csi/cleanslate/internal/finding"
-	"github.com/cleanslate-csi/cleanslate/internal/printable"
 )
 
 // format is the value of --output. The empty one is for people.
@@ -36,6 +33,9 @@ func (f *format) Set(value string) error {
 	*f = format(value)
 	return nil
 }
+
+// separator stands between two documents.
+func (f *format) separator() string { return map[format]string{"": "\n", "yaml": "---\n"}[*f] }
 
 // render prints value in the format, or else as forPeople does.
 func render[T any](w io.Writer, f format, value T, forPeople func()) error {
@@ -71,15 +71,6 @@ func escapeUnprintable(text string) string {
 		}
 	}
 	return b.String()
-}
-
-func showFindings(w io.Writer, findings []finding.Finding) {
-	for _, f := range findings {
-		fmt.Fprintf(w, "  %-8s %s\n", f.Level, printable.Line(f.Text))
-		if f.Fix != "" {
-			fmt.Fprintf(w, "  %-8s -> %s\n", "", printable.Line(f.Fix))
-		}
-	}
 }
 
 // claimText is NAMESPACE/NAME, or a dash.

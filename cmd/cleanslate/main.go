@@ -51,8 +51,10 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("See:", newVolumes(), newPools())
-	section("Prove:", newCertificates(), newKeys())
+	section("See:", newVolumes(), newExplain(), newDoctor(), newPools())
+	section("Undo or finish a delete:", newHold(), newUnhold(), newRestore(), newDelete(), newAbandon())
+	section("Prove:", newCertificates(), newReport(), newKeys())
+	section("Move in, out and back:", newReclaim(), newImport(), newManifests(), newUninstall())
 	root.AddCommand(newServe(), newAgent(), newDemo(), newScrub(), newVersion())
 	return root
 }

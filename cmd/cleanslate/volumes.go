@@ -43,7 +43,7 @@ func newVolumes() *cobra.Command {
 			}
 			if text.String() != shown {
 				if !first {
-					fmt.Fprint(cmd.OutOrStdout(), map[format]string{"": "\n", "yaml": "---\n"}[*output])
+					fmt.Fprint(cmd.OutOrStdout(), output.separator())
 				}
 				shown = text.String()
 				fmt.Fprint(cmd.OutOrStdout(), shown)

@@ -84,6 +84,7 @@ func (w *where) open(cmd *cobra.Command) (e *estate.Estate, err error) {
 	if err != nil {
 		return nil, err
 	}
+	e.Installation, _ = cmd.Flags().GetString("installation") // if the command has it
 	e.Say = func(text string) { say(cmd, text) }
 	return e, nil
 }
@@ -133,6 +134,9 @@ func silenceLog(*cobra.Command, []string) { klog.SetSlogLogger(slog.New(slog.Dis
 // say tells the operator something that is not the command's output.
 func say(cmd *cobra.Command, text string) { fmt.Fprintln(cmd.ErrOrStderr(), printable.Lines(text)) }
 
+// tell prints a command's result.
+func tell(cmd *cobra.Command, text string) { fmt.Fprintln(cmd.OutOrStdout(), printable.Lines(text)) }
+
 // sayUnreached names the pools that an answer leaves out, or fails if that is all of them.
 func sayUnreached(cmd *cobra.Command, view estate.View) error {
 	if err := view.Blind(); err != nil && len(view.Volumes)+len(view.Certificates) == 0 {
@@ -142,15 +146,6 @@ func sayUnreached(cmd *cobra.Command, view estate.View) error {
 		say(cmd, "This is not all: "+err.Error())
 	}
 	return nil
-}
-
-// oneVolume finds the volume that a command's argument means.
-func oneVolume(cmd *cobra.Command, e *estate.Estate, name string) (estate.Volume, error) {
-	view, err := e.Volumes(cmd.Context())
-	if err != nil {
-		return estate.Volume{}, err
-	}
-	return e.Find(view, name)
 }
 
 // completeVolumes offers the names of volumes. In a cluster it asks only the API.
@@ -165,7 +160,7 @@ func (w *where) completeVolumes(cmd *cobra.Command, _ []string, _ string) (names
 	} else if c, err := w.cluster.Connect(); err == nil {
 		objects, _ := c.Objects(cmd.Context())
 		for _, o := range objects {
-			if (o.Handle == "") == (cmd.Name() == "reclaim") || cmd.Name() == "explain" {
+			if (o.Handle == "") == (cmd.Parent().Name() == "reclaim") || cmd.Name() == "explain" {
 				names = append(names, o.Name)
 			}
 		}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/finding"
+	"github.com/cleanslate-csi/cleanslate/internal/printable"
+)
+
+func newExplain() *cobra.Command {
+	cmd := &cobra.Command{Use: "explain PV|CLAIM", Short: "Say what a PV or a claim waits for, and what resolves it", Args: cobra.ExactArgs(1)}
+	output := newFormat(cmd)
+	cmd.ValidArgsFunction = onEstate(cmd, func(e *estate.Estate, args []string) error {
+		found, err := e.Explain(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return render(cmd.OutOrStdout(), *output, found, func() { showFindings(cmd.OutOrStdout(), found) })
+	}).completeVolumes
+	return cmd
+}
+
+func newDoctor() *cobra.Command {
+	cmd := &cobra.Command{Use: "doctor", Short: "Try all that the driver relies on, and give the fix for what fails", Args: cobra.NoArgs}
+	output := newFormat(cmd)
+	onEstate(cmd, func(e *estate.Estate, _ []string) error {
+		found, err := e.Doctor(cmd.Context())
+		if err != nil {
+			return err
+		}
+		slices.SortStableFunc(found, func(a, b finding.Finding) int { return cmp.Compare(a.Subject, b.Subject) })
+		count := map[finding.Level]int{}
+		for _, f := range found {
+			count[f.Level]++
+		}
+		err = render(cmd.OutOrStdout(), *output, found, func() {
+			showFindings(cmd.OutOrStdout(), found)
+			fmt.Fprintf(cmd.OutOrStdout(), "\nok: %d, warnings: %d, failures: %d\n", count[finding.OK], count[finding.Warning], count[finding.Failure])
+		})
+		if count[finding.Failure] > 0 {
+			return fmt.Errorf("%d of %d checks failed", count[finding.Failure], len(found))
+		}
+		return err
+	})
+	return cmd
+}
+
+func showFindings(w io.Writer, findings []finding.Finding) {
+	for i, f := range findings {
+		if i == 0 || f.Subject != findings[i-1].Subject {
+			fmt.Fprintln(w, printable.Line(f.Subject))
+		}
+		fmt.Fprintf(w, "  %-8s %s\n", f.Level, printable.Line(f.Text))
+		if f.Fix != "" {
+			fmt.Fprintf(w, "  %-8s -> %s\n", "", printable.Line(f.Fix))
+		}
+	}
+}

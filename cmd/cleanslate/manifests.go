@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/cluster/plugin"
+	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func newAccessModes(cmd *cobra.Command) *[]string {
+	modes := cmd.Flags().StringSlice("access-mode", nil, "the PV's access modes, such as ReadWriteOnce")
+	_ = cmd.RegisterFlagCompletionFunc("access-mode", cobra.FixedCompletions(plugin.AccessModes(), cobra.ShellCompDirectiveNoFileComp))
+	cmd.PreRunE = func(*cobra.Command, []string) error { return plugin.CheckAccessModes(*modes) }
+	return modes
+}
+
+// showManifests prints all or none, since its output goes straight to kubectl.
+func showManifests(cmd *cobra.Command, e *estate.Estate, modes []string, volumes ...estate.Volume) error {
+	var text []byte
+	for _, v := range volumes {
+		manifest, err := e.Manifest(v, modes)
+		if err != nil {
+			return err
+		}
+		text = slices.Concat(text, []byte("---\n"), manifest)
+	}
+	_, err := cmd.OutOrStdout().Write(text)
+	return err
+}
+
+func newManifests() *cobra.Command {
+	cmd := &cobra.Command{Use: "manifests [VOLUME...]", Short: "Print PVs that are reserved for their claims, for Git or a new cluster"}
+	modes := newAccessModes(cmd)
+	poolName := cmd.Flags().String("pool", "", "only the volumes of this pool")
+	var w *where
+	w = onEstate(cmd, func(e *estate.Estate, names []string) error {
+		view, err := e.Volumes(cmd.Context())
+		if err == nil {
+			err = sayUnreached(cmd, view)
+		}
+		if err != nil {
+			return err
+		}
+		if *poolName != "" && !slices.ContainsFunc(view.Pools, func(p estate.Pool) bool { return p.Name == *poolName }) {
+			return problem.NotFound.Errorf("no pool %.64q answered: `%s` lists them", *poolName, e.Command("pools", "list"))
+		}
+		volumes, err := pick(e, view, names, w.cluster.Namespace())
+		if err != nil {
+			return err
+		}
+		volumes = slices.DeleteFunc(volumes, func(v estate.Volume) bool { return *poolName != "" && v.Pool != *poolName })
+		if len(names) == 0 {
+			volumes = e.Returning(volumes)
+		}
+		return showManifests(cmd, e, *modes, volumes...)
+	})
+	cmd.ValidArgsFunction = w.completeVolumes
+	return cmd
+}
+
+func newImport() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "import PATH --claim NAMESPACE/NAME --size SIZE", Short: "Make a volume of a directory in a pool by renaming it, and print its PV", Args: cobra.ExactArgs(1),
+		Long: `Make a volume of a directory in a pool by renaming it, and print its PV.
+
+PATH is from the pool's root, or absolute as the server knows it. The PV has the
+policy Retain. Run this again to print it again, or if it was interrupted.`,
+	}
+	var plain volume.Plain
+	flags, modes := cmd.Flags(), newAccessModes(cmd)
+	poolName := flags.String("pool", "", "the pool that it lies in, if there are several")
+	node := flags.String("node", "", "the node whose local pool is meant")
+	claim := flags.String("claim", "", "the claim that the PV is reserved for")
+	size := flags.String("size", "", "the PV's size, such as 10Gi, and no less than the claim asks")
+	flags.DurationVar(&plain.Grace, "grace-period", 0, "how long it will wait for its scrub once it is deleted")
+	_ = cmd.MarkFlagRequired("claim")
+	_ = cmd.MarkFlagRequired("size")
+	onEstate(cmd, func(e *estate.Estate, args []string) (err error) {
+		plain.Path = args[0]
+		if plain.Claim, err = plugin.ParseClaim(*claim, e.Namespace); err != nil {
+			return err
+		}
+		if plain.Size, err = plugin.ParseSize(*size); err != nil {
+			return err
+		}
+		v, err := e.Import(cmd.Context(), *poolName, *node, plain)
+		if err != nil {
+			return err
+		}
+		say(cmd, fmt.Sprintf("%s is now %s, at %s in pool %s.", args[0], v, v.Path, v.Pool))
+		return showManifests(cmd, e, *modes, v)
+	})
+	return cmd
+}

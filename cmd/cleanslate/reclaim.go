@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/cluster/plugin"
+	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/names"
+)
+
+func newReclaim() *cobra.Command {
+	return group("reclaim", "Opt NFS PVs that cleanslate did not make in to the scrub",
+		newOptIn(names.ReclaimRecycle, "scrubbed and made Available"), newOptIn(names.ReclaimDelete, "scrubbed and removed"))
+}
+
+func newOptIn(reclaim, fate string) *cobra.Command {
+	cmd := &cobra.Command{Use: reclaim + " PV...", Short: "Have these PVs " + fate + " whenever they are Released", Args: cobra.MinimumNArgs(1)}
+	yes, dryRun := newYes(cmd), newDryRun(cmd)
+	cmd.ValidArgsFunction = onEstate(cmd, func(e *estate.Estate, args []string) error {
+		pvs, err := e.Foreign(cmd.Context(), args)
+		if err != nil {
+			return fmt.Errorf("no PV was changed: %w", err)
+		}
+		t, atOnce := newTable(cmd.OutOrStdout()), 0
+		t.row("NAME", "CLAIM", "EXPORT", "PHASE", "POLICY", "FATE")
+		for _, pv := range pvs {
+			when := " when it is Released"
+			if pv.Claimed() && pv.Phase != plugin.Bound {
+				when = " NOW"
+				atOnce++
+			}
+			t.row(pv.Name, claimText(pv.Claim.Namespace, pv.Claim.Name), pv.Export(), pv.Phase, pv.Policy+" -> "+plugin.Retain, fate+when)
+		}
+		t.end()
+		if *dryRun {
+			return nil
+		}
+		if atOnce > 0 {
+			if err := confirm(cmd, *yes, fmt.Sprintf("Already Released: %d of these. Their data will be destroyed at once.", atOnce)); err != nil {
+				return err
+			}
+		}
+		for _, pv := range pvs {
+			if err := e.OptIn(cmd.Context(), pv, reclaim); err != nil {
+				return err
+			}
+			tell(cmd, fmt.Sprintf("%s has the policy Retain and the label %s=%s.", pv.Name, names.ReclaimLabel, reclaim))
+		}
+		return nil
+	}).completeVolumes
+	return cmd
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleanslate-csi/cleanslate/internal/estate"
+)
+
+func newUninstall() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "uninstall --keep | --purge", Short: "Before the driver goes, keep every volume or scrub every volume", Args: cobra.NoArgs,
+		Long: `Before the driver goes, keep every volume or scrub every volume.
+
+Both list each volume and its fate first. --keep changes nothing and says how to
+come back. --purge deletes claims, snapshots and volumes through the scrub, and
+saves the certificates. It leaves what is on hold and what this installation did
+not make, and can be run again. Neither removes the driver itself: Helm does.`,
+	}
+	flags, yes, dryRun := cmd.Flags(), newYes(cmd), newDryRun(cmd)
+	flags.Bool("keep", false, "keep all data")
+	purge := flags.Bool("purge", false, "scrub all data")
+	path := flags.StringP("file", "f", "", "the bundle to save the certificates in (default: a new name in this directory)")
+	addInstallation(cmd)
+	cmd.MarkFlagsOneRequired("keep", "purge")
+	cmd.MarkFlagsMutuallyExclusive("keep", "purge")
+	onEstate(cmd, func(e *estate.Estate, _ []string) error {
+		plan, err := e.PlanUninstall(cmd.Context(), *purge)
+		if err == nil {
+			err = sayUnreached(cmd, plan.View)
+		}
+		if err != nil {
+			return err
+		}
+		showPlan(cmd, e, plan)
+		if !*purge {
+			tell(cmd, howToComeBack(e))
+			return nil
+		}
+		if err := plan.Refusal(); err != nil || *dryRun {
+			return err
+		}
+		return runPurge(cmd, e, plan, *yes, cmp.Or(*path, time.Now().UTC().Format("cleanslate-certificates-20060102-150405.000.tar.gz")))
+	})
+	return cmd
+}
+
+func showPlan(cmd *cobra.Command, e *estate.Estate, plan estate.Plan) {
+	if len(plan.Fates) == 0 {
+		tell(cmd, "No volumes.")
+		return
+	}
+	t := newTable(cmd.OutOrStdout())
+	defer t.end()
+	t.row("NAME", "KIND", "CLAIM", "POOL", "SIZE", "FATE")
+	for _, f := range plan.Fates {
+		v, fate := f.Volume, "keep"
+		switch {
+		case f.InUse != "":
+			fate = "scrub, but in use by " + f.InUse
+		case f.Scrub:
+			fate = "scrub"
+		case f.Why != "":
+			fate = "keep: " + f.Why
+		}
+		t.row(v.Name, orDash(v.Kind), claimText(v.Namespace, v.Claim), poolText(e, v.Pool, v.Node), bytesText(v.SizeBytes), fate)
+	}
+}
+
+func runPurge(cmd *cobra.Command, e *estate.Estate, plan estate.Plan, yes bool, path string) error {
+	// Find out now, not after hours, that the bundle cannot be saved.
+	if err := saveNew(path, nil); err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	doomed := len(plan.Doomed())
+	if doomed > 0 {
+		if err := confirm(cmd, yes, fmt.Sprintf("Volumes and snapshots to be destroyed now, with their claims and whatever their policy or grace period: %d.", doomed)); err != nil {
+			return err
+		}
+	}
+	view, err := e.Purge(cmd.Context(), plan)
+	if len(view.Certificates) > 0 {
+		err = errors.Join(err, saveBundle(cmd, path, view))
+	}
+	if err != nil {
+		return fmt.Errorf("the purge is not complete, and can be run again: %w", err)
+	}
+	tell(cmd, fmt.Sprintf("Purged: %d. Kept: %d.", doomed, len(plan.Fates)-doomed))
+	if e.HasCluster() {
+		tell(cmd, fmt.Sprintf("The driver can go: `helm uninstall -n %s RELEASE`.", e.Home()))
+	}
+	return nil
+}
+
+func howToComeBack(e *estate.Estate) string {
+	if !e.HasCluster() {
+		return fmt.Sprintf("\nNothing was changed. To come back, serve the same pools with the same state directory.\nFor a cluster, `%s` prints the PVs.", e.Command("manifests"))
+	}
+	return fmt.Sprintf(`
+Nothing was changed. To go, stop the pods that use these volumes, then:
+  helm get values -n %[1]s RELEASE -o yaml > values.yaml
+  %[2]s > pvs.yaml
+  helm uninstall -n %[1]s RELEASE
+To come back, install into namespace %[1]s with values.yaml. Keep that namespace:
+it has the signing key and the pins. In a new cluster, apply pvs.yaml before the claims.`, e.Home(), e.Command("manifests"))
+}

@@ -1,0 +1,102 @@
+package audit
+
+import (
+	"crypto/ed25519"
+	_ "embed"
+	"html/template"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/printable"
+)
+
+// Report says what has become of a tenant's data. Its JSON is a permanent format.
+type Report struct {
+	Namespace string    `json:"namespace,omitempty"`
+	Written   time.Time `json:"written"`
+	// Erased were overwritten, or had their key destroyed.
+	Erased []certificate.Certificate `json:"erased"`
+	// NotErased were released as removed, missing or abandoned.
+	NotErased []certificate.Certificate `json:"notErased"`
+	Remaining []Remainder               `json:"remaining"`
+	// Gaps are the reasons why the report may not be whole.
+	Gaps  []string `json:"gaps"`
+	Pools []Pool   `json:"pools"`
+}
+
+// Remainder is something that still holds the tenant's data, or may.
+type Remainder struct {
+	Name      string   `json:"name"`
+	ID        string   `json:"id,omitempty"`
+	Kind      string   `json:"kind"`
+	Namespace string   `json:"namespace,omitempty"`
+	Claim     string   `json:"claim,omitempty"`
+	Pool      string   `json:"pool,omitempty"`
+	Node      string   `json:"node,omitempty"`
+	SizeBytes int64    `json:"sizeBytes,omitempty"`
+	Status    string   `json:"status"`
+	Detail    string   `json:"detail"`
+	CopyOf    []string `json:"copyOf,omitempty"`
+}
+
+// Pool is one that was searched.
+type Pool struct {
+	Name            string `json:"name"`
+	Node            string `json:"node,omitempty"`
+	Location        string `json:"location"`
+	BackupRetention string `json:"declaredBackupRetention,omitempty"`
+}
+
+// NewReport sorts certificates by their outcome. One that fails its check is a
+// gap, and nothing that it says is repeated.
+func NewReport(namespace string, now time.Time, files []File, trusted []ed25519.PublicKey) Report {
+	r := Report{Namespace: namespace, Written: now, Erased: []certificate.Certificate{}, NotErased: []certificate.Certificate{}, Remaining: []Remainder{}, Gaps: []string{}, Pools: []Pool{}}
+	erased := map[string]bool{}
+	for _, f := range files {
+		switch v := Verify(f, trusted); {
+		case !v.Valid:
+			r.Gaps = append(r.Gaps, "the certificate "+v.Source+" is not valid: "+v.Error)
+		case v.Certificate.Outcome == certificate.Scrubbed || v.Certificate.Outcome == certificate.KeyDestroyed:
+			r.Erased, erased[v.Certificate.ID] = append(r.Erased, *v.Certificate), true
+		default:
+			r.NotErased = append(r.NotErased, *v.Certificate)
+		}
+	}
+	// A volume that was abandoned can be scrubbed after all, once its node is back.
+	r.NotErased = slices.DeleteFunc(r.NotErased, func(c certificate.Certificate) bool { return erased[c.ID] })
+	slices.SortFunc(r.Erased, byTime)
+	slices.SortFunc(r.NotErased, byTime)
+	return r
+}
+
+// Remnants are the distinct things that the certificates say may remain.
+func (r Report) Remnants() (all []certificate.Remnant) {
+	for _, c := range slices.Concat(r.Erased, r.NotErased) {
+		for _, remnant := range c.MayRemain {
+			if !slices.Contains(all, remnant) {
+				all = append(all, remnant)
+			}
+		}
+	}
+	return all
+}
+
+//go:embed report.html
+var page string
+
+// WriteHTML writes one page that needs no other file and runs no script.
+func (r Report) WriteHTML(w io.Writer) error {
+	t, err := template.New("report").Funcs(template.FuncMap{
+		"bytes": func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
+		"time":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
+		"text":  printable.Line,
+	}).Parse(page)
+	if err != nil {
+		return err
+	}
+	return t.Execute(w, r)
+}

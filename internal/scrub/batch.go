@@ -1,10 +1,11 @@
 package scrub
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -115,6 +116,8 @@ func (t *tree) dispose(ctx context.Context) error {
 	if err := t.unlinkAll(ctx, plain); err != nil {
 		return err
 	}
+	// A listing is in hash order. Inode order is closer to that on the disk.
+	slices.SortFunc(files, func(a, b *entry) int { return cmp.Compare(a.st.Ino, b.st.Ino) })
 	return t.scrubFiles(ctx, files)
 }
 
@@ -289,7 +292,7 @@ func (t *tree) overwriteSmall(ctx context.Context, e *entry, stream pattern, bud
 	}
 	f := e.file
 	f.pattern = pattern{block: stream.block, file: t.id(e.node)}
-	chunks, err := f.plan(0, everything, everything)
+	chunks, err := f.planSmall(&e.st)
 	if err != nil {
 		return err
 	}
@@ -334,52 +337,4 @@ func (t *tree) overwriteSmall(ctx context.Context, e *entry, stream pattern, bud
 	}
 	f.noteHidden(&e.seen, length(e.written))
 	return err
-}
-
-// unlinkAll unlinks the entries that are still as they were seen.
-func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
-	if err := t.all(ctx, entries, func(_ context.Context, e *entry) error {
-		e.err = t.unlinkUnchanged(e)
-		return nil
-	}); err != nil {
-		return err
-	}
-	var last *entry
-	for _, e := range entries {
-		if e.err == nil {
-			t.advanced, last = true, e
-		}
-	}
-	if last == nil || t.fs.network || !t.overwriting {
-		return nil
-	}
-	// The next checkpoint forgets these files, so a power cut must not bring
-	// them back. A journal commits in order; a server has committed already.
-	l, err := last.dir.list(last.dir.force)
-	if err == nil {
-		defer l.close()
-		err = again(func() error { return unix.Fsync(l.fd) })
-	}
-	if err != nil && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("flush %q: %w", last.dir.path(""), err)
-	}
-	return nil
-}
-
-func (t *tree) unlinkUnchanged(e *entry) error {
-	var now unix.Statx_t
-	if err := e.dir.force(func() (err error) {
-		now, err = stat(e.dir.fd, e.name, unix.AT_STATX_FORCE_SYNC)
-		return err
-	}); err != nil {
-		return err
-	}
-	if !unchanged(&e.seen, &now) {
-		return errChanging
-	}
-	if e.frozen() && e.fd >= 0 {
-		_, _ = e.thaw() // the unlink reports a failure
-	}
-	e.close()
-	return t.unlink(e.dir, e.node, e.name, 0)
 }

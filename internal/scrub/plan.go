@@ -102,6 +102,16 @@ func (t *target) plan(from, to, budget int64) ([]extent.Range, error) {
 	return chunks, nil
 }
 
+// planSmall plans all of a file that a server has just described as st. One
+// chunk without holes needs no further round trip. If the file has grown since,
+// the look after the overwrite shows it.
+func (t *target) planSmall(st *unix.Statx_t) ([]extent.Range, error) {
+	if t.fs.network && st.Size > 0 && st.Size <= min(chunkSize, st.Blocks*512) {
+		return []extent.Range{{Length: wholeBlocks(int64(st.Size))}}, nil
+	}
+	return t.plan(0, everything, everything)
+}
+
 // layout sums up a target's storage.
 type layout struct {
 	known, unknown int64

@@ -63,35 +63,37 @@ func (d *folder) path(name string) string {
 }
 
 func empty(ctx context.Context, dir *os.File, o Options, overwriting bool) (Checkpoint, error) {
-	return start(dir, o, func(r *run) error {
-		root, err := top(dir, r.fs.network)
-		if err != nil {
+	return start(dir, o, func(r *run) error { return r.empty(ctx, dir, overwriting) })
+}
+
+func (r *run) empty(ctx context.Context, dir *os.File, overwriting bool) error {
+	root, err := top(dir, r.fs.network)
+	if err != nil {
+		return err
+	}
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	t := &tree{
+		run: r, top: &folder{node: root, name: dir.Name()}, overwriting: overwriting,
+		descriptors: int(min(max(limit.Cur/16, 8), largestBatch)), links: newLinks(mostLinks),
+	}
+	if root.frozen() {
+		root.loosen()
+	}
+	if overwriting {
+		r.note(r.fs.caveats...)
+		if err := t.prepare(ctx); err != nil {
 			return err
 		}
-		var limit unix.Rlimit
-		if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-			return err
-		}
-		t := &tree{
-			run: r, top: &folder{node: root, name: dir.Name()}, overwriting: overwriting,
-			descriptors: int(min(max(limit.Cur/16, 8), largestBatch)), links: newLinks(mostLinks),
-		}
-		if root.frozen() {
-			root.loosen()
-		}
-		if overwriting {
-			r.note(r.fs.caveats...)
-			if err := t.prepare(ctx); err != nil {
-				return err
-			}
-		}
-		if err := t.passes(ctx); err != nil {
-			return err
-		}
-		r.cp.Total = r.cp.Bytes
-		r.showTotals()
-		return nil
-	})
+	}
+	if err := t.passes(ctx); err != nil {
+		return err
+	}
+	r.cp.Total = r.cp.Bytes
+	r.showTotals()
+	return nil
 }
 
 // prepare estimates the work, and takes the files that were counted but not

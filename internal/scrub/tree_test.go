@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -172,6 +173,25 @@ func TestAFileChangedSinceItsReadBackIsScrubbedAgain(t *testing.T) {
 		wantTotals(t, cp, 1, int64(size))
 		wantNoCanary(t, d)
 	}
+}
+
+func TestAFileThatGrowsAfterAServerDescribedItIsScrubbedWhole(t *testing.T) {
+	d := newDisk(t, "ext4")
+	path := put(t, d.Dir+"/v/data", 4096)
+	grow := sync.OnceValue(func() error { return os.WriteFile(path, secret(3*4096), 0) })
+	dir := open(t, d.Dir+"/v", unix.O_PATH)
+	cp, err := start(dir, Options{Throttle: func(_ context.Context, bytes int) error {
+		if bytes == 0 {
+			return nil
+		}
+		return grow()
+	}}, func(r *run) error {
+		r.fs = filesystem{network: true, inPlace: true}
+		return r.empty(t.Context(), dir, true)
+	})
+	must(t, err, dir.Close())
+	wantTotals(t, cp, 1, 3*4096)
+	wantNoCanary(t, d)
 }
 
 func TestEveryCallCanBeCutOffAndTheTotalsStayExact(t *testing.T) {

@@ -1,0 +1,74 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// unlinkAll unlinks the entries that are still as they were seen.
+func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
+	if err := t.all(ctx, acrossFolders(entries), func(_ context.Context, e *entry) error {
+		e.err = t.unlinkUnchanged(e)
+		return nil
+	}); err != nil {
+		return err
+	}
+	var last *entry
+	for _, e := range entries {
+		if e.err == nil {
+			t.advanced, last = true, e
+		}
+	}
+	if last == nil || t.fs.network || !t.overwriting {
+		return nil
+	}
+	// The next checkpoint forgets these files, so a power cut must not bring
+	// them back. A journal commits in order; a server has committed already.
+	l, err := last.dir.list(last.dir.force)
+	if err == nil {
+		defer l.close()
+		err = again(func() error { return unix.Fsync(l.fd) })
+	}
+	if err != nil && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("flush %q: %w", last.dir.path(""), err)
+	}
+	return nil
+}
+
+func (t *tree) unlinkUnchanged(e *entry) error {
+	var now unix.Statx_t
+	if err := e.dir.force(func() (err error) {
+		now, err = stat(e.dir.fd, e.name, unix.AT_STATX_FORCE_SYNC)
+		return err
+	}); err != nil {
+		return err
+	}
+	if !unchanged(&e.seen, &now) {
+		return errChanging
+	}
+	if e.frozen() && e.fd >= 0 {
+		_, _ = e.thaw() // the unlink reports a failure
+	}
+	e.close()
+	return t.unlink(e.dir, e.node, e.name, 0)
+}
+
+// acrossFolders takes an entry from each folder in turn. The kernel unlinks one
+// name at a time in a directory, on NFS for a whole round trip.
+func acrossFolders(entries []*entry) []*entry {
+	var rounds [][]*entry
+	taken := map[*folder]int{}
+	for _, e := range entries {
+		round := taken[e.dir]
+		if round == len(rounds) {
+			rounds = append(rounds, nil)
+		}
+		rounds[round] = append(rounds[round], e)
+		taken[e.dir]++
+	}
+	return slices.Concat(rounds...)
+}

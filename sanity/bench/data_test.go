@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -76,7 +77,7 @@ func (f files) write(t *testing.T, root string) {
 	t.Helper()
 	content := make([]byte, smallFile)
 	rand.Read(content)
-	share := max(f.perFolder, 100)
+	share := cmp.Or(f.perFolder, 100)
 	rig.Check(t, inParallel((f.count+share-1)/share, runtime.NumCPU(), func(n int) error {
 		path := root
 		if f.perFolder > 0 {

@@ -22,7 +22,7 @@ func TestSmallFiles(t *testing.T) { smallFiles(t, localDriver(t), "", scaled(20_
 
 func smallFiles(t *testing.T, d *rig.Driver, where string, count, repeats int, target float64) {
 	need.Tools(t, "find", "shred", "rm")
-	content := files{count: count, perFolder: 200, filledEvery: 1}
+	content := files{count: count, perFolder: max(count/100, 20), filledEvery: 1}
 	var ours, byShred, byRemove series
 	for range repeats {
 		ours.addTime(timeDirectory(t, d, content))

@@ -14,20 +14,17 @@ import (
 func TestFullImage(t *testing.T) {
 	need.Tools(t, "fio", "shred", "dd")
 	d, size := localDriver(t), scaledSize(4*rig.GiB)
+	spare, trial := fullFile(t, d, size), scaledSize(512*rig.MiB)
+	write, read := bestJob(t, spare, "write", trial), bestJob(t, spare, "read", trial)
+	unlink := timeUnlink(t, spare)
 	var ours, byFio, byShred series
-	var write, read job
-	for i := range *repeats {
-		// An overwrite leaves a full file full, so both baselines share one, and its unlink.
-		path := fullFile(t, d, size)
-		if trial := scaledSize(512 * rig.MiB); i == 0 {
-			write, read = bestJob(t, path, "write", trial), bestJob(t, path, "read", trial)
-		}
-		fioTook := timed(func() { fio(t, path, []string{"--end_fsync=1"}, write, read) })
-		shredTook := timeCommand(t, "shred", "-n1", path) + timeCommand(t, "dd", "if="+path, "of=/dev/null", "bs=4M", "iflag=direct")
-		unlinkTook := timeUnlink(t, path)
-		byFio.addTime(fioTook + unlinkTook)
-		byShred.addTime(shredTook + unlinkTook)
-		ours.addTime(timeScrub(t, d, imageHolding(t, d, size, size), 1, size))
+	for range *repeats {
+		// An overwrite leaves a full image full, so all three work on the same blocks.
+		v := imageHolding(t, d, size, size)
+		image := d.Pool().DataPath(t, v.ID)
+		byFio.addTime(timed(func() { fio(t, image, []string{"--end_fsync=1"}, write, read) }) + unlink)
+		byShred.addTime(timeCommand(t, "shred", "-n1", image) + timeCommand(t, "dd", "if="+image, "of=/dev/null", "bs=4M", "iflag=direct") + unlink)
+		ours.addTime(timeScrub(t, d, v, 1, size))
 	}
 	work := fmt.Sprintf("a full %s image", sizeText(size))
 	printComparison(work, ours, fmt.Sprintf("fio: direct write (%s), sync, direct read (%s); unlink", write, read), byFio, timeAtMost(1.05))

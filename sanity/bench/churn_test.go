@@ -30,6 +30,18 @@ func timeChurn(t *testing.T, d *rig.Driver, count, width int) time.Duration {
 	})
 }
 
+// TestManyAtOnce comes before the rows that free many inodes: ext4 without a
+// journal steps over those at each create for a minute or more.
+func TestManyAtOnce(t *testing.T) {
+	d, count := localDriver(t), scaled(500)
+	var together, inTurn series
+	for range *repeats {
+		together.addTime(timeChurn(t, d, count, 100))
+		inTurn.addTime(timeChurn(t, d, count, 1))
+	}
+	printComparison(fmt.Sprintf("%d creates and deletes, 100 at a time, with no error", count), together, "one at a time", inTurn, fasterBy(2))
+}
+
 func TestCrowdedPool(t *testing.T) {
 	empty, crowded := localDriver(t), localDriver(t)
 	volumes, count := scaled(10_000), scaled(50)
@@ -45,16 +57,6 @@ func TestCrowdedPool(t *testing.T) {
 	}
 	printComparison(fmt.Sprintf("%d creates and deletes, in a pool of %s volumes", count, countText(volumes)), inCrowded,
 		"in an empty pool", inEmpty, timeAtMost(1.2))
-}
-
-func TestManyAtOnce(t *testing.T) {
-	d, count := localDriver(t), scaled(500)
-	var together, inTurn series
-	for range *repeats {
-		together.addTime(timeChurn(t, d, count, 100))
-		inTurn.addTime(timeChurn(t, d, count, 1))
-	}
-	printComparison(fmt.Sprintf("%d creates and deletes, 100 at a time, with no error", count), together, "one at a time", inTurn, fasterBy(2))
 }
 
 func TestIdleDriver(t *testing.T) {

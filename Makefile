@@ -53,7 +53,8 @@ lint: ## Vet and lint all code, and check go.mod and the workflows
 	actionlint
 
 update: ## Write again all that is generated; make test checks that it is current
-	go test -count=1 ./deploy/... -update
+	go generate ./deploy
+	go test -count=1 ./sanity/compat/ -run=TestNothingThatWasOfferedHasGone -update
 
 dist: ## Build the release archives and the packaged chart in dist/
 	rm -rf dist && mkdir dist

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cleanslate-csi/cleanslate/internal/actas"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
@@ -91,13 +92,16 @@ func attribute(e *entry, name string) ([]byte, error) {
 
 func absent(err error) bool { return errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) }
 
-// sized tries a small buffer, then the kernel's limit.
+// sized tries a small buffer, then the kernel's limit. A server shows the
+// attributes of a file that its owner may not read only to root.
 func sized(get func([]byte) (int, error)) ([]byte, error) {
+	var n int
 	buffer := make([]byte, 256)
-	n, err := get(buffer)
+	read := func() (err error) { n, err = get(buffer); return err }
+	err := actas.OrOwner(0, 0, read)
 	if errors.Is(err, unix.ERANGE) {
 		buffer = make([]byte, 64<<10)
-		n, err = get(buffer)
+		err = actas.OrOwner(0, 0, read)
 	}
 	if err != nil {
 		return nil, err

@@ -64,7 +64,9 @@ func newDriver(t *testing.T, g *lab.Guest, role string, pools ...pool) *driver {
 		d.kill()
 		_, _ = d.client.Close(), forward.Close()
 		if t.Failed() {
-			lines := strings.SplitAfter(d.log.String(), "\n")
+			lines := slices.DeleteFunc(strings.SplitAfter(d.log.String(), "\n"), func(line string) bool {
+				return strings.HasPrefix(line, "\t") // of a certificate
+			})
 			t.Logf("the end of the log of %s:\n%s", g.Name(), strings.Join(lines[max(0, len(lines)-20):], ""))
 		}
 		d.clearUp()

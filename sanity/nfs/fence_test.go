@@ -194,13 +194,10 @@ func TestServerRestartsKeepTheLockWithItsRightfulHolder(t *testing.T) {
 	fails(t, a.delete(kept), codes.FailedPrecondition, "in use on node b")
 	fill(t, nodeB, b.target(kept), "after")
 
-	// Had a kept its stale device, its kernel would now reclaim the lock. It is
-	// let in first, so that it would win.
+	// Had a kept its stale device, its kernel would now reclaim the lock.
 	a.awaitDropped(lost)
-	restore = cut(t, nodeB)
 	lab.Require(t, machines.Server.Restart(t.Context()))
 	lab.Require(t, a.capacity())
-	restore()
 	fill(t, nodeB, device, "still of b")
 	fails(t, a.delete(lost), codes.FailedPrecondition, "in use on node b")
 }

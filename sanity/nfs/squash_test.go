@@ -34,6 +34,12 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
 			sh(t, nodeA, privateFiles, a.mustPublish(v), canary)
 			a.mustUnpublish(v)
 			path := e.pathOf(v.id)
+			if squash != lab.NoRootSquash {
+				// A copy leaves its source as it is, so it cannot open up a file as a scrub does.
+				_, err := b.snapshot("incomplete", v)
+				fails(t, err, codes.FailedPrecondition, "deep/closed", "change its owner or mode")
+				e.sh(`chmod 400 "$1"/*/deep/closed`, path)
+			}
 			want := e.sh(describe, path)
 			e.planted(canary)
 
@@ -53,6 +59,7 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
 			if squash != lab.NoRootSquash {
 				_, err := b.snapshot("incomplete", v)
 				fails(t, err, codes.FailedPrecondition, "of-root")
+				e.sh(`chmod 0 "$1"/*/deep/closed`, path)
 				fails(t, b.delete(v), codes.FailedPrecondition, "of-root", "root_squash")
 				equal(t, "files left", e.sh(`find cleanslate-volumes -type f -printf %f`), "of-root")
 				e.sh(`test ! -e ".cleanslate/certificates/$1.json"; chown 65534 cleanslate-volumes/.*/of-root`, v.id)

@@ -126,43 +126,39 @@ func assurances(ctx context.Context, p *volume.Pool, site *pool.Site) (found []f
 }
 
 func loopDevices() []finding.Finding {
-	discards, err := tryLoopDevice()
-	if err != nil {
-		return []finding.Finding{finding.Failure.Found("loop", "no volume can be used here, since each needs a loop device: %v", err).
-			Then("run `modprobe loop` on the node, and run the driver as root, privileged, with the host's /dev")}
+	if err := tryLoopDevice(); err != nil {
+		return []finding.Finding{finding.Failure.Found("loop", "no volume can be used here, since each needs a loop device with discard off: %v", err).
+			Then("run `modprobe loop` on the node, and run the driver as root, privileged, with the host's /dev and a writable /sys")}
 	}
-	works := finding.OK.Found("loop", "loop devices work")
-	switch {
-	case discards:
-		return []finding.Finding{works, finding.Failure.Found("discard", "discard cannot be switched off, so a tenant could free blocks unscrubbed").
-			Then("mount /sys writable in the driver's container")}
-	case !loop.DiscardStaysOff():
-		return []finding.Finding{works, finding.Warning.Found("discard", "on this kernel the tenant of a Block volume can switch discard back on, and its certificate says so").
-			Then("upgrade the node to Linux 6.9 or later")}
-	}
-	return []finding.Finding{works, finding.OK.Found("discard", "discard stays off")}
+	return []finding.Finding{finding.OK.Found("loop", "loop devices work"), discard(loop.DiscardStaysOff())}
 }
 
-func tryLoopDevice() (discards bool, err error) {
+func discard(staysOff bool) finding.Finding {
+	if !staysOff {
+		return finding.Warning.Found("discard", "on this kernel the tenant of a Block volume can switch discard back on, and its certificate says so").
+			Then("upgrade the node to Linux 6.9 or later")
+	}
+	return finding.OK.Found("discard", "discard stays off")
+}
+
+func tryLoopDevice() error {
 	f, err := os.CreateTemp("", "cleanslate-doctor")
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer f.Close()
 	if err := errors.Join(os.Remove(f.Name()), f.Truncate(1<<20)); err != nil {
-		return false, err
+		return err
 	}
 	d, err := loop.Attach(f, loop.Options{})
 	if err != nil {
-		return false, err
+		return err
 	}
-	err = errors.Join(d.Autoclear(), d.DisableDiscard(), d.Probe())
-	discards = d.DiscardOn()
-	err = errors.Join(err, d.Close())
+	err = errors.Join(d.Autoclear(), d.Probe(), d.Close())
 	for pause := time.Millisecond; pause < time.Second && !loop.Remove(d.Name); pause *= 2 {
 		time.Sleep(pause) // udev has a look at each new device
 	}
-	return discards, err
+	return err
 }
 
 func kubeletDir(dir, podUID string) finding.Finding {

@@ -193,3 +193,27 @@ func TestDoctorPassesASoundPoolAndLeavesNothingBehind(t *testing.T) {
 	rig.Check(t, os.Remove(s.Pool().State("staging")))
 	wantFinding(t, decode[[]found](t, want(t, s.Run(t, "doctor", "-o", "json"), failed)), "writable", "failure", "read-write")
 }
+
+func TestDoctorFindsWhatKeepsLoopDevicesFromWorking(t *testing.T) {
+	need.Loop(t)
+	need.Tools(t, "unshare", "mount")
+	s := start(t, rig.Options{})
+	for fault, phrase := range map[string]string{"mount -t tmpfs none /dev": "modprobe loop", "mount -o remount,bind,ro /sys": "/sys must be writable"} {
+		// The fault lasts only as long as this mount namespace.
+		out, _ := exec.Command("unshare", "--mount", "--propagation=private", "sh", "-ec", fault+`; exec "$@"`, "-",
+			rig.Binary(t), "doctor", "-o", "json", "--pool-dir", s.PoolDir).Output()
+		wantFinding(t, decode[[]found](t, string(out)), "loop", "failure", phrase)
+	}
+}
+
+func TestAgentRefusesARequestOfANewerRelease(t *testing.T) {
+	s := start(t, rig.Options{})
+	v := s.claim("shop", "db")
+	for request, phrase := range map[string]string{
+		`{"format": 2, "op": "delete", "ids": ["` + v.ID + `"]}`: "upgrade cleanslate",
+		`{"format": 1, "op": "shred", "ids": ["` + v.ID + `"]}`:  "does not know the request",
+	} {
+		want(t, rig.RunWithInput(t, request, append([]string{"agent"}, s.PoolArgs()...)...), 0, phrase)
+	}
+	s.wantIntact(v)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"unsafe"
@@ -20,37 +21,64 @@ const (
 	ext4Magic    = 0xef53
 )
 
-// ext4Wants gives the number of blocks that would fill size, or 0 if there is
-// nothing to grow.
-func ext4Wants(device sysblock.Name, size int64) (uint64, error) {
+// superblock is ext4's.
+type superblock [1024]byte
+
+func readSuperblock(device sysblock.Name) (*superblock, error) {
 	f, err := device.Open(os.O_RDONLY)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer f.Close()
 	// A mounted ext4 keeps its superblock in the device's page cache.
-	var super [1024]byte
-	if _, err := f.ReadAt(super[:], 1024); err != nil {
-		return 0, err
+	s := new(superblock)
+	_, err = f.ReadAt(s[:], 1024)
+	return s, err
+}
+
+func (s *superblock) field(offset int) uint64 { return uint64(binary.LittleEndian.Uint32(s[offset:])) }
+
+func (s *superblock) isExt4() bool { return uint16(s.field(0x38)) == ext4Magic && s.field(0x18) <= 6 }
+
+// wants gives the number of blocks that would fill size, or 0 if there is
+// nothing to grow.
+func (s *superblock) wants(size int64) uint64 {
+	if !s.isExt4() {
+		return 0
 	}
-	field := func(offset int) uint64 { return uint64(binary.LittleEndian.Uint32(super[offset:])) }
-	if uint16(field(0x38)) != ext4Magic || field(0x18) > 6 {
-		return 0, nil
-	}
-	blocks, blockSize, perGroup := field(0x4)|field(0x150)<<32, uint64(1024)<<field(0x18), field(0x20)
+	blocks, blockSize, perGroup := s.field(0x4)|s.field(0x150)<<32, uint64(1024)<<s.field(0x18), s.field(0x20)
 	want := uint64(size) / blockSize
 	// ext4 leaves out a last group that would hold little but its own metadata.
 	const leastGroup = 8 << 20
 	if want <= blocks || perGroup != 0 && blocks%perGroup == 0 && (want-blocks)*blockSize < leastGroup {
-		return 0, nil
+		return 0
 	}
-	return want, nil
+	return want
+}
+
+// torn reports a wrong checksum, which e2fsck and resize2fs leave if they are
+// killed: they write a superblock field by field.
+func (s *superblock) torn() bool {
+	const featuresAt, hasChecksums, checksumAt = 0x64, 0x400, 0x3fc
+	sum := ^crc32.Checksum(s[:checksumAt], crc32.MakeTable(crc32.Castagnoli))
+	return s.isExt4() && s.field(featuresAt)&hasChecksums != 0 && uint64(sum) != s.field(checksumAt)
+}
+
+// halfResized reports the error flag that resize2fs sets while it works. The
+// kernel, when it sets that flag, counts an error too.
+func (s *superblock) halfResized() bool {
+	const stateAt, hasErrors, errorCountAt = 0x3a, 2, 0x194
+	return s.isExt4() && s.field(stateAt)&hasErrors != 0 && s.field(errorCountAt) == 0
 }
 
 func growExt4(root *os.File, device sysblock.Name, size int64) error {
-	want, err := ext4Wants(device, size)
-	if err != nil || want == 0 {
+	super, err := readSuperblock(device)
+	if err != nil {
 		return err
+	}
+	want := super.wants(size)
+	if want == 0 {
+		return nil
 	}
 	if !mayResizeOnline() {
 		return problem.Refused.Errorf("without CAP_SYS_RESOURCE a mounted ext4 cannot grow: stop its pods and it grows at the next mount, or give the driver that capability")
@@ -63,7 +91,7 @@ func growExt4(root *os.File, device sysblock.Name, size int64) error {
 }
 
 // growIdleExt4 is for hosts that deny the online growth, which is journalled
-// and so the better one.
+// and so the better one. It also finishes such a growth that was cut off.
 func growIdleExt4(ctx context.Context, device sysblock.Name) error {
 	if mayResizeOnline() {
 		return nil
@@ -72,7 +100,8 @@ func growIdleExt4(ctx context.Context, device sysblock.Name) error {
 	if err != nil {
 		return err
 	}
-	if want, err := ext4Wants(device, size); err != nil || want == 0 {
+	super, err := readSuperblock(device)
+	if err != nil || super.wants(size) == 0 && !super.torn() && !super.halfResized() {
 		return err
 	}
 	idle, err := device.Open(os.O_RDONLY | unix.O_EXCL)
@@ -82,7 +111,11 @@ func growIdleExt4(ctx context.Context, device sysblock.Name) error {
 		return err
 	}
 	_ = idle.Close()
-	_, err = tool.Command{Name: "e2fsck", Args: []string{"-f", "-p", "-E", "nodiscard", device.Path()}, Outlives: true}.Run(ctx)
+	repairs := "-p"
+	if super.halfResized() { // it was in order just before, so the damage is only that of the growth
+		repairs = "-y"
+	}
+	_, err = tool.Command{Name: "e2fsck", Args: []string{"-f", repairs, "-E", "nodiscard", device.Path()}, Outlives: true}.Run(ctx)
 	if exit := new(exec.ExitError); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != 1) { // 1: it is now in order
 		return err
 	}

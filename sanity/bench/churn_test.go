@@ -5,6 +5,8 @@ package bench
 import (
 	"context"
 	"fmt"
+	"io"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -59,13 +61,21 @@ func TestCrowdedPool(t *testing.T) {
 		"in an empty pool", inEmpty, timeAtMost(1.2))
 }
 
+// TestIdleDriver runs an installed copy. Most of what is resident is pages of
+// the binary, and the kernel maps more of one that the linker has just written.
 func TestIdleDriver(t *testing.T) {
-	d := localDriver(t)
-	var resident series
+	installed := filepath.Join(rig.TempDir(t), "cleanslate")
+	run(t, "install", rig.Binary(t), installed)
+	d := rig.Start(t, rig.Options{Launch: func(argv []string, log io.Writer) (rig.Process, error) {
+		return rig.Exec(append([]string{installed}, argv[1:]...), log)
+	}})
+	var resident, private series
 	for range *repeats {
 		d.Restart()
 		timeChurn(t, d, 2, 1)
 		resident.add(memory(t, d, "VmRSS"), "MiB")
+		private.add(memory(t, d, "RssAnon"), "MiB")
 	}
 	printMemory("the idle driver's resident memory, after two deletes", resident, 40)
+	printRow("the same, without the binary's own pages", private, "", "", verdict{})
 }

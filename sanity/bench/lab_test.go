@@ -41,11 +41,15 @@ func TestGuest(t *testing.T) {
 	}
 	server, err := lab.StartLocalNFS(t.Context(), lab.NFSOptions{})
 	lab.Require(t, err)
-	t.Run("NFSSmallFiles", func(t *testing.T) {
-		smallFiles(t, nfsDriver(t, server), ", on NFS 4.2 in a guest", scaled(*nfsFiles), *longRepeats, 3)
-	})
-	t.Run("NFSSparseImage", func(t *testing.T) { sparseImage(t, nfsDriver(t, server), ", on NFS 4.2 in a guest", *longRepeats) })
+	const where = ", on NFS 4.2 in a guest"
+	d := nfsDriver(t, server)
+	// An emulator translates code at its first use, which no row should pay for.
+	timeDirectory(t, d, files{count: 2, filledEvery: 1})
+	timeScrub(t, d, imageHolding(t, d, 2*piece, piece), 1, piece)
+
+	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, scaled(*nfsFiles), *longRepeats, 3) })
 	t.Run("EraseKey", eraseKey)
+	t.Run("NFSSparseImage", func(t *testing.T) { sparseImage(t, d, where, *longRepeats) })
 }
 
 func rerunInGuest(t *testing.T) {
@@ -96,7 +100,7 @@ func eraseKey(t *testing.T) {
 		return took - unlink
 	}
 	var full, empty series
-	for range *longRepeats {
+	for range *repeats {
 		full.addTime(timeErase(size))
 		empty.addTime(timeErase(0))
 	}

@@ -188,42 +188,45 @@ func (e *Entry) Sync() error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// Remove ends the record and frees its key.
-func (e *Entry) Remove() error {
-	versions, _, err := e.list()
-	if err != nil {
-		return err
-	}
-	for _, version := range versions { // oldest first, so that the state never goes back
-		if err := e.dir.Remove(versionName(version)); err != nil && !gone(err) {
-			return err
-		}
-	}
-	e.UnlockWork() // NFS cannot remove a file that is open
-	return e.RemoveIfDead()
-}
+// Remove ends the record and frees its key. It outlasts a writer that slips
+// one more version in, which would otherwise bring the record back.
+func (e *Entry) Remove() error { return e.clear(true) }
 
 // RemoveIfDead clears away a folder that has no version left.
-func (e *Entry) RemoveIfDead() error {
+func (e *Entry) RemoveIfDead() error { return e.clear(false) }
+
+func (e *Entry) clear(versionsToo bool) error {
 	for pause := time.Millisecond; pause < time.Second; pause *= 4 {
 		versions, others, err := e.list()
-		if err != nil || len(versions) > 0 {
+		if err != nil || len(versions) > 0 && !versionsToo {
 			return err
 		}
+		for _, version := range versions { // oldest first, so that the state never goes back
+			if err := e.dir.Remove(versionName(version)); err != nil && !gone(err) {
+				return err
+			}
+		}
+		e.UnlockWork() // NFS cannot remove a file that is open
 		for _, name := range others {
 			_ = e.dir.Remove(name)
 		}
-		// If the key has a new record by now, that folder is not empty.
 		err = unix.Rmdir(e.Path())
 		if err != nil && !gone(err) && !errors.Is(err, fs.ErrExist) {
 			return &fs.PathError{Op: "remove record", Path: e.Path(), Err: err}
 		}
-		if !errors.Is(err, fs.ErrExist) || len(others) == 0 {
+		if !errors.Is(err, fs.ErrExist) || e.superseded() {
 			break
 		}
-		time.Sleep(pause) // a racer has a file open
+		time.Sleep(pause) // a racer has made a file, or has one open
 	}
 	return durable.SyncDir(e.site.state(recordsDir))
+}
+
+// superseded reports whether the key has another folder by now, or none.
+func (e *Entry) superseded() bool {
+	ours, err := e.dir.Stat(".")
+	current, currentErr := os.Lstat(e.Path())
+	return err != nil || currentErr != nil || !os.SameFile(ours, current)
 }
 
 // Path is where the folder is, or was.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
 func newUninstall() *cobra.Command {
@@ -30,6 +31,9 @@ not make, and can be run again. Neither removes the driver itself: Helm does.`,
 	cmd.MarkFlagsOneRequired("keep", "purge")
 	cmd.MarkFlagsMutuallyExclusive("keep", "purge")
 	onEstate(cmd, func(e *estate.Estate, _ []string) error {
+		if cmd.Flag("namespace").Changed {
+			return problem.Invalid.Errorf("an uninstall covers the volumes of all namespaces: leave --namespace out, or if you mean the driver's, write --driver-namespace")
+		}
 		plan, err := e.PlanUninstall(cmd.Context(), *purge)
 		if err == nil {
 			err = sayUnreached(cmd, plan.View)

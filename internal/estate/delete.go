@@ -65,8 +65,7 @@ func (e *Estate) CheckDelete(ctx context.Context, v Volume) error {
 // Delete takes a volume through the scrub, and gives its certificate. Unless now
 // is set, a grace period applies as it would to any delete.
 func (e *Estate) Delete(ctx context.Context, v Volume, now bool) ([]byte, error) {
-	graced := v.record.State == volume.Ready && v.record.Spec.GraceSeconds > 0 && (v.GraceEnds.IsZero() || time.Now().Before(v.GraceEnds))
-	if graced && !now && v.bySidecar() {
+	if v.graced() && !now && v.bySidecar() {
 		return nil, cmp.Or(e.cluster.Release(ctx, *v.Object), problem.Refused.Errorf("%s is deleted, and its scrub waits for its grace period: `%s` brings it back, and `%s` scrubs it at once",
 			v, e.Command("restore", v.Name), e.Command("delete", v.Name, "--now")))
 	}
@@ -78,6 +77,18 @@ func (e *Estate) Delete(ctx context.Context, v Volume, now bool) ([]byte, error)
 		return signed[v.ID], nil
 	}
 	return e.certificateOf(ctx, v)
+}
+
+// graced reports whether a delete would wait for a grace period, its class's or its driver's.
+func (v Volume) graced() bool {
+	if v.record.State != volume.Ready || v.record.Kind != volume.KindVolume {
+		return false
+	}
+	if !v.GraceEnds.IsZero() {
+		return time.Now().Before(v.GraceEnds)
+	}
+	drivers, _ := time.ParseDuration(v.keeper.Flag("grace-period"))
+	return v.record.Spec.GraceSeconds > 0 || drivers > 0
 }
 
 // bySidecar reports whether the cluster itself can be made to ask for the delete,
@@ -110,7 +121,7 @@ func (e *Estate) erase(ctx context.Context, volumes []Volume, now bool) (map[str
 	for _, v := range volumes {
 		switch {
 		case v.bySidecar() && !fail(v, e.cluster.Release(ctx, *v.Object)):
-			if released = append(released, v); now && v.record.Spec.GraceSeconds > 0 {
+			if released = append(released, v); now && v.graced() {
 				graced = append(graced, v)
 			}
 		case v.bySidecar() || v.Object != nil && fail(v, e.cluster.Remove(ctx, *v.Object)):

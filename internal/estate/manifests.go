@@ -3,6 +3,8 @@ package estate
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -32,7 +34,7 @@ func (e *Estate) Manifest(v Volume, accessModes []string) ([]byte, error) {
 // claim was deleted, and of several that had one claim, none but a bound one.
 func (e *Estate) Returning(volumes []Volume) (picked []Volume) {
 	volumes = slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool { return v.record.Kind != volume.KindVolume })
-	claims := map[string]int{}
+	claims, others := map[string]int{}, map[string]int{}
 	live := func(v Volume) bool {
 		return v.restorable() == nil && v.GraceEnds.IsZero() && (v.Object == nil || v.bound() || !v.Object.Claimed())
 	}
@@ -50,8 +52,13 @@ func (e *Estate) Returning(volumes []Volume) (picked []Volume) {
 		case v.Claim != "" && claims[v.Namespace+"/"+v.Claim] > 1 && !v.bound():
 			e.Say("Left out " + v.String() + ", made " + when(v.Created) + ", since several volumes had that claim: name the one that is meant.")
 		default:
-			picked = append(picked, v)
+			if picked = append(picked, v); !v.ours && v.Object == nil {
+				others[v.Installation]++
+			}
 		}
+	}
+	for _, installation := range slices.Sorted(maps.Keys(others)) {
+		e.Say(fmt.Sprintf("Installation %s made %d of these. Apply them only if its cluster is gone.", installation, others[installation]))
 	}
 	return picked
 }

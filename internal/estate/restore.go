@@ -72,7 +72,7 @@ func (e *Estate) rebind(ctx context.Context, view View, v Volume, r Restoration)
 	if err != nil {
 		return v, err
 	}
-	if v.bound() && (in == nil || in.PV != v.Name) {
+	if v.bound() && (claim.Namespace != v.Namespace || claim.Name != v.Claim) {
 		return v, problem.Refused.Errorf("%s is bound to claim %s/%s, so there is nothing to restore", v.Name, v.Namespace, v.Claim)
 	}
 	usurper, err := e.checkUsurper(ctx, view, v, in, r.Replace)
@@ -82,6 +82,9 @@ func (e *Estate) rebind(ctx context.Context, view View, v Volume, r Restoration)
 	o, err := e.rescue(ctx, v, claim)
 	if err != nil {
 		return v, err
+	}
+	if in != nil && !in.Fits(o) && in.PV == v.Name && len(in.Pods) > 0 {
+		return v, problem.InProgress.Errorf("%s is safe, with the policy Retain, but its deleted claim stays until pod %s has gone: stop that, and run this again", v, strings.Join(in.Pods, " and "))
 	}
 	if usurper != nil {
 		if _, err := e.cluster.Shield(ctx, *usurper.Object); err != nil {

@@ -137,6 +137,7 @@ func TestMistakesInUsageHaveTheirExitCodes(t *testing.T) {
 	want(t, s.Run(t, "volumes", "--context", "other"), invalid, "one or the other")
 	want(t, s.Run(t, "certificates", "list", "--since", "yesterday"), invalid, "2027-01-31")
 	want(t, s.Run(t, "uninstall"), invalid, "keep")
+	want(t, s.Run(t, "uninstall", "--purge", "--yes", "-n", "shop"), invalid, "all namespaces")
 	want(t, rig.Run(t, "certificates", "lsit"), invalid, "list")
 	want(t, rig.Run(t, "delete", "shop/db", "--yes", "--pool-dir", s.PoolDir), invalid, "--state-dir")
 	// An unset variable must not turn a purge on whatever cluster the kubeconfig names.

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/internal/attachment"
 	"github.com/cleanslate-csi/cleanslate/internal/filesystem"
@@ -62,6 +63,11 @@ func format(ctx context.Context, v *volume.Volume, device sysblock.Name) error {
 		r.Device.Formatted = true
 		return nil
 	})
+}
+
+// keepSize lets a tenant reach its data after a growth that failed, which Grow has told it of.
+func keepSize(v *volume.Volume, why error) {
+	klog.ErrorS(why, "The volume is published at the size that it had", "volume", v.Name)
 }
 
 // present makes device appear at the target.

@@ -134,7 +134,9 @@ func (b image) Mount(ctx context.Context, v *volume.Volume, held *loop.Device, t
 	if v.Site.Remote && !held.DirectIO() {
 		return problem.Refused.Errorf("this kernel gives no direct I/O to %s, so a write could outlive the node's lock: use a directory volume", v.ImagePath())
 	}
-	if err := fit(v, held); err != nil {
+	if err := fit(v, held); errors.Is(err, problem.OutOfRange) {
+		keepSize(v, err)
+	} else if err != nil {
 		return err
 	}
 	// A mounted filesystem holds its device open, and so can take the lock with

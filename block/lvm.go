@@ -181,6 +181,10 @@ func (b logical) Mount(ctx context.Context, v *volume.Volume, held *loop.Device,
 		return err
 	}
 	device, err := b.fit(ctx, v)
+	if errors.Is(err, problem.NoSpace) {
+		keepSize(v, err)
+		_, device, err = b.device(ctx, v)
+	}
 	if err != nil {
 		return err
 	}

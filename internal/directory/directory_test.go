@@ -45,7 +45,6 @@ func TestAMissingDirectoryIsReportedAndNotMadeAgain(t *testing.T) {
 
 func TestASymlinkInAVolumesPlaceIsNeverFollowed(t *testing.T) {
 	v, outside := record(t, newSite(t, t.TempDir()), 1), t.TempDir()
-	v.Scrub.Found = true
 	shell(t, outside, "echo kept >file")
 	check(t, os.Symlink(outside, v.Path()))
 	_, _, scrubbed := New().Scrub(t.Context(), v, nil, scrub.Options{})
@@ -61,7 +60,6 @@ func TestASymlinkInAVolumesPlaceIsNeverFollowed(t *testing.T) {
 
 func TestFreeLeavesWhatWasWrittenAfterTheScrub(t *testing.T) {
 	b, v := New(), created(t, newSite(t, t.TempDir()), 1)
-	v.Scrub.Found = true
 	shell(t, v.Path(), "mkdir .snapshot; echo one >.snapshot/file")
 	r, c, err := b.Scrub(t.Context(), v, nil, scrub.Options{})
 	if err != nil || r.Outcome != certificate.Scrubbed || c.Files != 1 || len(r.MayRemain) < 2 {

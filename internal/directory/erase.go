@@ -31,6 +31,8 @@ func (b *backing) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scr
 	if err := moveAside(v, data); err != nil {
 		return volume.Result{}, o.From, err
 	}
+	// Only Free removes the root, so if it is gone now, someone else took it.
+	found := false
 	for _, name := range places(v) {
 		root, err := data.subdirectory(name)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -38,18 +40,14 @@ func (b *backing) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scr
 		} else if err != nil {
 			return volume.Result{}, o.From, err
 		}
-		if !v.Scrub.Found {
-			err = v.Update(func(r *volume.Record) error { r.Scrub.Found = true; return nil })
-		}
-		if err == nil {
-			o.From, err = empty(ctx, root, v.Spec.Erase, o)
-		}
+		found = true
+		o.From, err = empty(ctx, root, v.Spec.Erase, o)
 		root.close()
 		if err != nil {
 			return volume.Result{}, o.From, err
 		}
 	}
-	if !v.Scrub.Found {
+	if !found {
 		return volume.Missing(), o.From, nil
 	}
 	return Result(v.Spec.Erase, o.From), o.From, nil

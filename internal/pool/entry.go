@@ -166,7 +166,10 @@ func (e *Entry) Swap(version int, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(versions, version) || versions[len(versions)-1] != version+1 {
+	if len(versions) == 0 || versions[len(versions)-1] != version+1 {
+		return ErrChanged // ours stays: a writer that built on it has yet to find it there
+	}
+	if !slices.Contains(versions, version) { // the record has ended
 		_ = e.dir.Remove(next)
 		return ErrChanged
 	}

@@ -30,6 +30,9 @@ var errChanging = errors.New("keeps changing: stop whatever writes to it")
 // the file may grow. All I/O goes through f. Nothing is freed or unlinked.
 func File(ctx context.Context, f *os.File, o Options) (Checkpoint, error) {
 	return onTarget(f, o, unix.S_IFREG, func(t *target, _ int64) error {
+		if err := t.doubtCursor(ctx); err != nil {
+			return err
+		}
 		if err := t.cover(ctx, everything); err != nil {
 			return err
 		}
@@ -138,6 +141,23 @@ func (t *target) rewind() {
 	inode := t.cp.Cursor.Inode
 	t.dropCursor()
 	t.aim(inode)
+}
+
+// doubtCursor starts over if the file's beginning no longer holds the pattern,
+// as after a backup was copied over it between two attempts.
+func (t *target) doubtCursor(ctx context.Context) error {
+	if t.cp.Cursor.Offset == 0 {
+		return nil
+	}
+	chunks, err := t.plan(0, t.cp.Cursor.Offset, chunkSize)
+	if err == nil {
+		err = t.readBack(ctx, chunks)
+	}
+	if errors.Is(err, ErrReadBack) {
+		t.rewind()
+		return nil
+	}
+	return err
 }
 
 func (t *target) countFile() {

@@ -66,11 +66,20 @@ func (r *run) allowance(ctx context.Context, want int64) (int64, error) {
 			r.commit()
 			continue
 		}
-		r.pause(pausedForRoom)
-		if err := sleep(ctx, roomPoll); err != nil {
+		if err := r.awaitRoom(ctx); err != nil {
 			return 0, err
 		}
 	}
+}
+
+// awaitRoom waits a moment, and lets other scrubs have their turn: they may be
+// the ones that free the space.
+func (r *run) awaitRoom(ctx context.Context) error {
+	r.pause(pausedForRoom)
+	if err := sleep(ctx, roomPoll); err != nil {
+		return err
+	}
+	return r.turn(ctx, 0)
 }
 
 // commit makes a copy-on-write filesystem give back the blocks that it replaced.
@@ -108,8 +117,7 @@ func (r *run) whenThereIsRoom(ctx context.Context, fn func() error) error {
 	}
 	defer r.pause("")
 	for ; isFull(err); err = fn() {
-		r.pause(pausedForRoom)
-		if err := sleep(ctx, roomPoll); err != nil {
+		if err := r.awaitRoom(ctx); err != nil {
 			return err
 		}
 	}

@@ -85,17 +85,13 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 		return nil, err
 	}
 	return withVolume(ctx, l, id, func(v *Volume) ([]byte, error) {
-		var e Eraser // a recycled PV has no lock to take and, abandoned, nothing to free
-		if v.Kind != KindRecycled {
+		if v.Kind != KindRecycled && v.State.before(Scrubbing) { // a recycled PV has no lock
 			b, err := v.backing()
 			if err != nil {
 				return nil, err
 			}
-			e = b
-		}
-		if e != nil && v.State.before(Scrubbing) {
 			// An image that cannot even be opened is the very case for this.
-			locked, err := l.lockIdle(v, e.Traits(), false)
+			locked, err := l.lockIdle(v, b.Traits(), false)
 			if errors.Is(err, problem.Refused) || errors.Is(err, problem.InProgress) {
 				return nil, err
 			}
@@ -104,7 +100,8 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 		now := time.Now().UTC()
 		err := v.Update(func(r *Record) error {
 			if r.State == Verified {
-				if r.Scrub.Result.Outcome == certificate.Abandoned {
+				// If only the freeing fails, the certificate tells of the scrub that did finish.
+				if r.Scrub.Result.Outcome == certificate.Abandoned || r.Scrub.Failure != "" {
 					return nil
 				}
 				return problem.Refused.Errorf("the scrub of %s has finished, so there is nothing to abandon: delete it", r)
@@ -118,7 +115,7 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 			return nil
 		})
 		if err == nil {
-			err = l.release(ctx, v, e)
+			err = l.release(ctx, v, nil)
 		}
 		if err != nil {
 			return nil, err

@@ -116,7 +116,7 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, isNew, 
 		}
 	}
 	need := v.Size
-	if v.Kind == KindSnapshot && v.pool.Group == nil { // it never grows
+	if v.Kind == KindSnapshot && b.Traits().Image { // it never grows
 		need, _ = allocated(from.ImagePath())
 	}
 	if err := errors.Join(v.admit(ctx, b.Traits(), need, 0), v.tellAncestors(true)); err != nil {
@@ -127,6 +127,11 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, isNew, 
 	}
 	if locked != nil && v.Site.Remote && pool.StillLocked(locked) != nil {
 		return true, problem.InProgress.Errorf("the lock on %s was lost during the copy, which has to begin again: ask again", from)
+	}
+	if err == nil && locked == nil { // nothing kept a delete away from the source
+		if err = from.reload(); err == nil {
+			err = from.usable()
+		}
 	}
 	if err != nil {
 		return true, fmt.Errorf("cannot copy %s: %w", from, err)
@@ -164,6 +169,10 @@ func (l *Lifecycle) wipe(ctx context.Context, v *Volume, b Backing) error {
 	locked, err := l.lockIdle(v, b.Traits(), false)
 	if err != nil && !errors.Is(err, errNoImage) {
 		return askAgain(err)
+	}
+	if v.State != Creating { // as read under the lock
+		pool.Unlock(locked)
+		return problem.InProgress.Errorf("another controller has taken %s further: ask again", v)
 	}
 	t := v.pool.newTurn(v.Created)
 	result, done, err := b.Scrub(ctx, v, locked, scrub.Options{Throttle: t.throttle, As: v.Site.As, MakeRoom: v.Site.MakeRoom})
@@ -219,6 +228,11 @@ func (v *Volume) liveCopies() []certificate.Copy {
 			c.close()
 		case !errors.Is(err, errNoRecord): // unknown is not gone
 			copies = append(copies, certificate.Copy{ID: id.String()})
+		default:
+			signed, _ := v.Site.Certificate(id.String())
+			if c, err := certificate.Parse(signed); err == nil && c.Outcome == certificate.Abandoned {
+				copies = append(copies, certificate.Copy{ID: c.ID, Kind: c.Kind, Name: c.Volume})
+			}
 		}
 	}
 	return copies

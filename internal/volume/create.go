@@ -79,22 +79,30 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (Record, error) {
 }
 
 // fill runs an order in the background and waits for it.
-func (l *Lifecycle) fill(ctx context.Context, at place, o order) (Record, error) {
+func (l *Lifecycle) fill(call context.Context, at place, o order) (Record, error) {
 	if len(o.name) > MaxNameLength || !utf8.ValidString(o.name) {
 		return Record{}, problem.Invalid.Errorf("a name must be UTF-8 of at most %d bytes: shorten it", MaxNameLength)
 	}
 	key := nameHash(o.kind, o.name)
 	// A caller whose time is up has gone, so only one that waited reads this.
 	var made Record
-	err := l.jobs.queue(ctx, task{
-		key: "make " + at.site.Identity + key, as: at.site.As, status: at.Silent(),
+	jobKey := "make " + at.site.Identity + key
+	err := l.jobs.queue(call, task{
+		key: jobKey, as: at.site.As, status: at.Silent(),
 		work: func(ctx context.Context, j *job) error {
+			if err := l.jobs.takeUnheard(jobKey); err != nil {
+				return err
+			}
 			v, isNew, err := l.findOrInsert(ctx, at, key, o)
 			if err != nil {
 				return err
 			}
 			defer v.close()
 			err = l.finish(ctx, j, v, isNew, o)
+			// Else a copy that fails late would begin again at each retry, its cause untold.
+			if err != nil && !transient(err) && call.Err() != nil && !errors.Is(err, problem.Conflict) {
+				l.jobs.keepUnheard(jobKey, err)
+			}
 			made = v.Record
 			return err
 		},
@@ -169,19 +177,45 @@ func (l *Lifecycle) finish(ctx context.Context, j *job, v *Volume, isNew bool, o
 	if err == nil || transient(err) && (touched || !isNew) {
 		return err
 	}
-	var cleanErr error
-	if touched || !isNew {
-		cleanErr = l.erase(ctx, j, v)
-	} else {
-		cleanErr = l.forget(v)
-	}
-	if cleanErr != nil {
+	if cleanErr := l.giveUp(ctx, j, v, touched || !isNew); cleanErr != nil {
 		return problem.Unavailable.Errorf("%w; and what was made of it could not be cleared yet: %w", err, cleanErr)
 	}
 	if pool.Full(err) {
 		return problem.NoSpace.Errorf("pool %s is full: delete volumes or add space: %w", v.Site.Name, err)
 	}
 	return err
+}
+
+// giveUp takes a half-made volume away. If we were cut off meanwhile, another
+// controller may have finished it, and then it is not ours to destroy.
+func (l *Lifecycle) giveUp(ctx context.Context, j *job, v *Volume, hasData bool) error {
+	if !hasData {
+		if err := v.reload(); err != nil {
+			return err
+		}
+		if err := v.halfMade(); err != nil {
+			return err
+		}
+		return l.forget(v)
+	}
+	now := time.Now().UTC()
+	err := v.Update(func(r *Record) error {
+		if r.State == Creating {
+			r.State, r.Scrub = Scrubbing, Scrub{Started: now, Updated: now, Node: l.o.Node, HalfMade: true}
+		}
+		return r.halfMade()
+	})
+	if err != nil {
+		return err
+	}
+	return l.erase(ctx, j, v)
+}
+
+func (r Record) halfMade() error {
+	if r.State != Creating && !r.Scrub.HalfMade {
+		return problem.InProgress.Errorf("another controller has finished %s: ask again", r)
+	}
+	return nil
 }
 
 // build makes the storage, and reports whether it got as far as touching any.

@@ -154,7 +154,7 @@ func (l *Lifecycle) runScrub(ctx context.Context, j *job, v *Volume, e Eraser, l
 		before, now := v.Scrub.Checkpoint.Bytes, time.Now().UTC()
 		err := v.Update(func(r *Record) error {
 			if r.Scrub.Attempt != at.Scrub.Attempt {
-				return problem.InProgress.Errorf("the scrub of %s has passed to someone else: ask again", r)
+				return r.passedOn()
 			}
 			r.Scrub.Checkpoint, r.Scrub.Result, r.Scrub.Updated, r.Scrub.Failure = c, result, now, ""
 			if result.Outcome != "" {
@@ -169,6 +169,8 @@ func (l *Lifecycle) runScrub(ctx context.Context, j *job, v *Volume, e Eraser, l
 	}
 	var mu sync.Mutex
 	var paused string
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
 	result, c, err := e.Scrub(ctx, v, locked, scrub.Options{
 		From: v.Scrub.Checkpoint, As: v.Site.As, MakeRoom: v.Site.MakeRoom, Throttle: t.throttle,
 		Save: func(c scrub.Checkpoint) error { return save(c, Result{}) },
@@ -180,14 +182,31 @@ func (l *Lifecycle) runScrub(ctx context.Context, j *job, v *Volume, e Eraser, l
 			if p.Paused != "" && paused == "" {
 				l.observe(Event{What: ScrubPaused, Pool: v.Site.Name, Record: at, Err: status})
 			}
-			paused = p.Paused
+			// A scrub that waits saves no checkpoint, so it has to look for itself.
+			if paused = p.Paused; paused != "" && v.place().superseded(at) {
+				interrupt(at.passedOn())
+			}
 		},
 	})
 	t.end()
 	if err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return save(c, result)
+}
+
+func (r Record) passedOn() error {
+	return problem.InProgress.Errorf("the scrub of %s has passed to someone else: ask again", r)
+}
+
+// superseded reports whether the attempt that r tells of is known to be over.
+func (at place) superseded(r Record) bool {
+	now, err := at.byID(r.ID)
+	if err != nil {
+		return errors.Is(err, errNoRecord)
+	}
+	defer now.close()
+	return now.Scrub.Attempt != r.Scrub.Attempt
 }
 
 // Progress is how far the scrub has durably come.

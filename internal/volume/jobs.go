@@ -3,8 +3,12 @@ package volume
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -18,7 +22,17 @@ type jobs struct {
 
 	mu      sync.Mutex
 	running map[string]*job
+	unheard map[string]failure
 }
+
+// failure is the error of a job whose caller had gone.
+type failure struct {
+	err  error
+	when time.Time
+}
+
+// unheardLife outlasts the longest pause between a sidecar's retries.
+const unheardLife = 15 * time.Minute
 
 type job struct {
 	done   chan struct{}
@@ -28,6 +42,8 @@ type job struct {
 
 // report sets the answer for a caller whose time runs out.
 func (j *job) report(status error) { j.status.Store(&status) }
+
+func (j *job) reported() error { return *j.status.Load() }
 
 // task is work for a job. Its context ends only when the process stops.
 type task struct {
@@ -41,7 +57,7 @@ var errStopping = problem.Unavailable.Errorf("the driver is stopping: ask again 
 
 func newJobs() *jobs {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &jobs{ctx: ctx, cancel: cancel, running: map[string]*job{}}
+	return &jobs{ctx: ctx, cancel: cancel, running: map[string]*job{}, unheard: map[string]failure{}}
 }
 
 // start gives the job that has the key, and whether that is t.
@@ -73,7 +89,7 @@ func (s *jobs) start(t task) (*job, bool) {
 func (s *jobs) join(ctx context.Context, t task) error {
 	j, _ := s.start(t)
 	if !j.wait(ctx) {
-		return *j.status.Load()
+		return j.reported()
 	}
 	return j.err
 }
@@ -83,12 +99,28 @@ func (s *jobs) queue(ctx context.Context, t task) error {
 	for {
 		j, mine := s.start(t)
 		if !j.wait(ctx) {
-			return *j.status.Load()
+			return j.reported()
 		}
 		if mine {
 			return j.err
 		}
 	}
+}
+
+// keepUnheard saves an error for the next call with that key.
+func (s *jobs) keepUnheard(key string, err error) {
+	klog.ErrorS(err, "Work failed after its call had ended")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unheard[key] = failure{err, time.Now()}
+}
+
+func (s *jobs) takeUnheard(key string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.unheard, func(_ string, f failure) bool { return time.Since(f.when) > unheardLife })
+	defer delete(s.unheard, key)
+	return s.unheard[key].err
 }
 
 func (j *job) wait(ctx context.Context) bool {

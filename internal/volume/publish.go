@@ -84,10 +84,13 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 		}
 		held, err := l.hold(call, j, v, b.Traits(), a, t.Access == ManyNodes)
 		if err == nil {
-			// mkfs may outlast the call, and the next one will find it done.
+			// mkfs may outlast the call, and the next one will find it done. But
+			// a caller that was refused believes that nothing gets mounted.
+			before := j.reported()
 			j.report(problem.InProgress.Errorf("%s is still being published: ask again", v))
-			err = b.Mount(ctx, v, held, t)
-			if err != nil {
+			if call.Err() != nil && errors.Is(before, problem.Refused) {
+				err = before
+			} else if err = b.Mount(ctx, v, held, t); err != nil {
 				_ = mounts.Unmount(ctx, t.Path)
 			}
 			_ = held.Close()

@@ -42,10 +42,14 @@ func (l *Lifecycle) Recycle(ctx context.Context, poolName string, t Tenancy) (ce
 		if _, err := site.Certificate(r.ID.String()); !errors.Is(err, fs.ErrNotExist) {
 			return r.ID, err
 		}
-		v, err := place{p, site}.insert(r)
-		if err == nil {
-			v.close()
-		} else if errors.Is(err, fs.ErrExist) {
+		err := site.WithRoom(func() error { // the PV may be what fills the pool's export
+			v, err := place{p, site}.insert(r)
+			if err == nil {
+				v.close()
+			}
+			return err
+		})
+		if errors.Is(err, fs.ErrExist) {
 			err = nil
 		}
 		return r.ID, err

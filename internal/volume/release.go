@@ -73,6 +73,7 @@ func (r Record) Certificate(poolName string) certificate.Certificate {
 }
 
 // release takes a verified volume away: certificate, then data, then record.
+// With no eraser, the storage stays as it is.
 func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 	c := v.Certificate(v.Site.Name)
 	c.Copies = v.liveCopies()
@@ -88,7 +89,7 @@ func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 	if err != nil {
 		return err
 	}
-	if v.Scrub.Result.Outcome != certificate.Abandoned {
+	if e != nil && v.Scrub.Result.Outcome != certificate.Abandoned {
 		err := e.Free(ctx, v)
 		// A node that was cut off can come back and write into a directory.
 		for tries := 0; errors.Is(err, ErrNotEmpty) && tries < 3; tries++ {
@@ -132,7 +133,9 @@ func (l *Lifecycle) forget(v *Volume) error {
 			return err
 		}
 	}
-	_ = v.tellAncestors(false) // liveCopies checks each anyway
+	if v.Scrub.Result.Outcome != certificate.Abandoned { // which leaves their data where it is
+		_ = v.tellAncestors(false) // liveCopies checks each anyway
+	}
 	return v.entry.Remove()
 }
 

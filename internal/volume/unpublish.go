@@ -47,6 +47,7 @@ func (l *Lifecycle) unpublish(ctx context.Context, id ID, target string) error {
 		return err
 	}
 	klog.InfoS("The volume keeps its lock until its device is closed", "id", id)
+	_ = l.putUse(id, use{Leaving: true})
 	return nil
 }
 

@@ -31,6 +31,8 @@ type use struct {
 	Format int  `json:"format"`
 	Shared bool `json:"shared,omitempty"`
 	Lost   bool `json:"lost,omitempty"`
+	// Leaving says that it was unpublished while something held a device open.
+	Leaving bool `json:"leaving,omitempty"`
 }
 
 func (l *Lifecycle) usesDir() string { return filepath.Join(l.o.StateDir, "published") }
@@ -113,8 +115,11 @@ func (l *Lifecycle) look(ctx context.Context, at place, id ID) error {
 	if err != nil {
 		return err
 	}
-	if a.Lock == "" && len(a.Targets) == 0 { // a reboot, or a device that was let go late
-		return l.tidy(ctx, id)
+	u, _ := durable.Load[use](l.usePath(id), format)
+	if len(a.Targets) == 0 && (a.Lock == "" || u.Leaving) { // a reboot, or a device that was let go late
+		if err := l.tidy(ctx, id); !errors.Is(err, attachment.ErrHeld) || a.Lock == "" {
+			return err
+		}
 	}
 	l.checkDiscard(ctx, id, a)
 	if !at.site.Remote {
@@ -124,7 +129,6 @@ func (l *Lifecycle) look(ctx context.Context, at place, id ID) error {
 	if err != nil {
 		return err
 	}
-	u, _ := durable.Load[use](l.usePath(id), format)
 	r := Record{ID: id}
 	v, err := at.byID(id)
 	if err == nil {
@@ -133,7 +137,7 @@ func (l *Lifecycle) look(ctx context.Context, at place, id ID) error {
 		cause = l.keepHolding(ctx, v, a, cause, u.Shared)
 	}
 	if lost := cause != nil; lost != u.Lost {
-		_ = l.putUse(id, use{Shared: u.Shared, Lost: lost})
+		_ = l.putUse(id, use{Shared: u.Shared, Lost: lost, Leaving: u.Leaving})
 	}
 	if cause == nil {
 		return nil

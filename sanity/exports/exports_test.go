@@ -155,7 +155,7 @@ func TestASecondNodeWithOneIdentityStaysOffTheExport(t *testing.T) {
 func newVolume(t *testing.T, site *pool.Site, n int) *volume.Volume {
 	id, err := volume.ParseID(fmt.Sprintf("cs1-%016x-%032x-%012x", 1, n, n))
 	lab.Require(t, err)
-	return &volume.Volume{Site: site, Record: volume.Record{ID: id, NameOnDisk: fmt.Sprint(n), Scrub: volume.Scrub{Found: true},
+	return &volume.Volume{Site: site, Record: volume.Record{ID: id, NameOnDisk: fmt.Sprint(n),
 		Spec: volume.Spec{Erase: volume.EraseOverwrite, Permissions: 0o777}}}
 }
 

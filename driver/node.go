@@ -11,8 +11,12 @@ import (
 // keyField is where a node-publish secret holds an encrypted volume's key.
 const keyField = "key"
 
+// nodeCapabilities is as much of the node service as a controller serves: the
+// resizer beside it asks whether nodes grow volumes, and exits without an answer.
+type nodeCapabilities struct{ csi.UnimplementedNodeServer }
+
 type node struct {
-	csi.UnimplementedNodeServer
+	nodeCapabilities
 	Options
 }
 
@@ -20,7 +24,7 @@ func (s *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeG
 	return &csi.NodeGetInfoResponse{NodeId: s.Lifecycle.Node(), AccessibleTopology: s.thisNode()}, nil
 }
 
-func (s *node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (nodeCapabilities) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
 	reply := &csi.NodeGetCapabilitiesResponse{}
 	for _, t := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,

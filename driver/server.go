@@ -55,6 +55,8 @@ func Serve(ctx context.Context, o Options) error {
 	}
 	if o.Node {
 		csi.RegisterNodeServer(server, &node{Options: o})
+	} else {
+		csi.RegisterNodeServer(server, nodeCapabilities{})
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

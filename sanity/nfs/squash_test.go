@@ -25,6 +25,7 @@ const privateFiles = `cd "$1"
 const describe = `cd "$1"; find . -mindepth 1 -printf '%p %y %m %U:%G %n %T@ %l\n' | sort; find . -type f | sort | xargs cksum`
 
 func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
+	t.Parallel()
 	for _, squash := range []lab.Squash{lab.NoRootSquash, lab.RootSquash, lab.AllSquash} {
 		t.Run(string(squash), func(t *testing.T) {
 			t.Parallel()

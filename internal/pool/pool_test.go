@@ -198,6 +198,11 @@ func TestALateWriterCannotWinANumberThatWasUsed(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	wantRecord(t, e, "three")
+	// It cannot tell this from a swap that another writer has built on, and
+	// that writer takes a missing predecessor for the end of the record.
+	if versions, _, err := e.list(); err != nil || len(versions) != 2 {
+		t.Fatalf("got %v, %v", versions, err)
+	}
 }
 
 func TestALateWriterCannotTouchALaterRecordOfTheSameKey(t *testing.T) {

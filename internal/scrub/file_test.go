@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -168,6 +169,22 @@ func TestFileGoesOnFromHeadAndCanBeRepeated(t *testing.T) {
 	}
 }
 
+func TestABackupCopiedOverAHalfScrubbedFileIsScrubbedFromItsStart(t *testing.T) {
+	d := newDisk(t, "ext4")
+	path := put(t, d.Dir+"/image", 2*mib)
+	backup, err := os.ReadFile(path)
+	must(t, err)
+	f := open(t, path, os.O_RDWR)
+	half, err := Head(t.Context(), f, mib, Options{})
+	must(t, err)
+	_, err = f.WriteAt(backup, 0)
+	must(t, err, f.Sync())
+	cp, err := File(t.Context(), f, Options{From: half})
+	if left := scratch.Count(t, path, backup[:32]); err != nil || left > 0 || cp.Bytes != 2*mib {
+		t.Fatalf("got %+v, %v, and %d traces", cp, err, left)
+	}
+}
+
 func TestOnlyOurOwnFileWithAnotherLinkIsRefused(t *testing.T) {
 	path := put(t, t.TempDir()+"/data", 100)
 	must(t, os.Link(path, path+"2"))
@@ -256,12 +273,18 @@ func TestCopyOnWritePausesBeforeItFillsThePool(t *testing.T) {
 	filler := open(t, d.Dir+"/filler", os.O_RDWR|os.O_CREATE)
 	must(t, unix.Fallocate(int(filler.Fd()), 0, 0, free()-30*mib))
 	leftAtPause := int64(-1)
-	cp, err := scrubFile(t, path, Options{Progress: func(p Progress) {
-		if p.Paused != "" && leftAtPause < 0 {
-			leftAtPause = free()
-			_ = filler.Truncate(0)
-		}
-	}})
+	var paused atomic.Bool
+	var once sync.Once
+	cp, err := scrubFile(t, path, Options{
+		Progress: func(p Progress) { paused.Store(p.Paused != "") },
+		// The room comes from a delete that needs its turn.
+		Throttle: func(context.Context, int) error {
+			if paused.Load() {
+				once.Do(func() { leftAtPause = free(); _ = filler.Truncate(0) })
+			}
+			return nil
+		},
+	})
 	must(t, err)
 	if leftAtPause < 4*mib || !slices.Contains(cp.Caveats, SharedExtents) {
 		t.Errorf("paused with %d bytes free; caveats %v", leftAtPause, cp.Caveats)

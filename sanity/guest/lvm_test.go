@@ -99,10 +99,10 @@ func TestNothingWaitsForUdev(t *testing.T) {
 	sh(t, `mkdir -p /run/udev; touch /run/udev/control`)
 	defer sh(t, `rm -r /run/udev`)
 	control := sh(t, `
-		dmsetup create control --table "0 8 error" & waiter=$!
-		until dmsetup info control >/dev/null 2>&1; do sleep 0.1; done
+		dmsetup create probe --table "0 8 error" & waiter=$!
+		until dmsetup info probe >/dev/null 2>&1; do kill -0 $waiter; sleep 0.5; done
 		sleep 1; kill $waiter && echo waits
-		dmsetup remove --noudevsync control`)
+		dmsetup remove --noudevsync probe`)
 	if !strings.Contains(control, "waits") {
 		t.Fatalf("dmsetup does not wait for udev here, so the test proves nothing: %s", control)
 	}

@@ -42,7 +42,7 @@ type Result struct {
 	Instance string `json:"instance,omitempty"`
 }
 
-const patience = 2 * time.Minute
+const patience = 3 * time.Minute
 
 // Examine tries a host and those of its pools that could be opened.
 func Examine(ctx context.Context, node string, pools []*volume.Pool, e Exam) (r Result) {

@@ -23,7 +23,7 @@ type Duel struct {
 }
 
 const (
-	duelPatience = 45 * time.Second
+	duelPatience = 90 * time.Second
 	lockFile     = "lock"
 	heldFile     = "held"
 	triedPrefix  = "tried-"

@@ -2,6 +2,7 @@ package block
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -17,6 +18,8 @@ import (
 // Keys keeps one key for each encrypted volume, outside any pool. id and name
 // are the volume's.
 type Keys interface {
+	// Place tells an installation's key stores apart. Records repeat it.
+	Place() string
 	// Create makes a random key, durably, unless the volume has one.
 	Create(ctx context.Context, id, name string) error
 	Get(ctx context.Context, id, name string) ([]byte, error)
@@ -32,14 +35,41 @@ func (b image) createKey(ctx context.Context, v *volume.Volume) error {
 	if b.keys == nil {
 		return noKeys(v)
 	}
-	return b.keys.Create(ctx, v.ID.String(), v.Name)
+	store, err := b.keyStore(ctx)
+	if err == nil {
+		err = b.keys.Create(ctx, v.ID.String(), v.Name)
+	}
+	if err != nil {
+		return err
+	}
+	return v.Update(func(r *volume.Record) error {
+		r.Device.KeyStore = store
+		return nil
+	})
 }
 
-func (b image) destroyKey(ctx context.Context, v *volume.Volume) error {
+func (b image) keyStore(ctx context.Context) (string, error) {
+	installation, err := b.installation(ctx)
+	return installation + "/" + b.keys.Place(), err
+}
+
+// destroyKey reports whether the key is gone from the store that made it. Any
+// other store can only lose a copy, as one that was restored from a backup.
+func (b image) destroyKey(ctx context.Context, v *volume.Volume) (gone bool, err error) {
 	if b.keys == nil {
-		return noKeys(v)
+		return false, noKeys(v)
 	}
-	return b.keys.Destroy(ctx, v.ID.String(), v.Name)
+	store, err := b.keyStore(ctx)
+	if err != nil {
+		return false, err
+	}
+	madeHere := v.Device.KeyStore == store || v.Device.KeyStore == "" && !v.Scrub.HalfMade
+	if !madeHere {
+		if _, err := b.keys.Get(ctx, v.ID.String(), v.Name); errors.Is(err, problem.Refused) {
+			return false, nil
+		}
+	}
+	return madeHere, b.keys.Destroy(ctx, v.ID.String(), v.Name)
 }
 
 func (b image) key(ctx context.Context, v *volume.Volume, t volume.Target) ([]byte, error) {

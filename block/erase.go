@@ -22,16 +22,24 @@ import (
 )
 
 func (b image) Scrub(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	keyGone := false
 	if v.Spec.Encrypted {
-		if err := b.destroyKey(ctx, v); err != nil {
+		var err error
+		if keyGone, err = b.destroyKey(ctx, v); err != nil {
 			return volume.Result{}, o.From, err
 		}
 	}
-	result, done, err := eraseImage(ctx, v, locked, o)
+	// Found is only ever set by an attempt that has destroyed the key.
+	keyLives := v.Spec.Encrypted && !keyGone && !v.Scrub.Found
+	overwrite := v.Spec.Erase == volume.EraseOverwrite || keyLives
+	result, done, err := eraseImage(ctx, v, locked, overwrite, o)
 	if err != nil {
 		return volume.Result{}, done, err
 	}
-	if v.Spec.Encrypted {
+	if keyLives {
+		result.MayRemain = append(result.MayRemain, certificate.Remnant{Code: "key-elsewhere",
+			Text: "The key was made in another key store, and may still be there. With an earlier copy of the image, it would open the data."})
+	} else if v.Spec.Encrypted {
 		result.KeyDestroyed = true
 		result.MayRemain = append(result.MayRemain, certificate.Remnant{Code: "key-copies",
 			Text: "A backup of the key, together with an earlier copy of the image, would still open the data."})
@@ -43,8 +51,7 @@ func (b image) Scrub(ctx context.Context, v *volume.Volume, locked *os.File, o s
 	return result, done, nil
 }
 
-func eraseImage(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
-	overwrite := v.Spec.Erase != volume.EraseRemove && v.Spec.Erase != volume.EraseKey
+func eraseImage(ctx context.Context, v *volume.Volume, locked *os.File, overwrite bool, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
 	if locked == nil {
 		if overwrite || !v.Scrub.Found {
 			return volume.Missing(), o.From, nil

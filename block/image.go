@@ -21,9 +21,14 @@ import (
 
 // Image is the backing that keeps a volume in a sparse file. Without keys it
 // refuses to make or delete encrypted volumes.
-func Image(keys Keys) volume.Backing { return image{keys} }
+func Image(keys Keys, installation func(context.Context) (string, error)) volume.Backing {
+	return image{keys, installation}
+}
 
-type image struct{ keys Keys }
+type image struct {
+	keys         Keys
+	installation func(context.Context) (string, error) // that has the keys
+}
 
 func (image) Traits() volume.Traits {
 	return volume.Traits{Name: "image", Device: true, Image: true, Unit: 1 << 20, Smallest: smallest}

@@ -53,7 +53,10 @@ func onCertificates(cmd *cobra.Command, run func(estate.View) error) {
 		if err != nil {
 			return err
 		}
-		return run(view)
+		if len(names) > 0 { // each was found
+			return run(view)
+		}
+		return errors.Join(view.Partial(), run(view))
 	})
 }
 

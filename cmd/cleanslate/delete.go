@@ -32,7 +32,7 @@ func newDelete() *cobra.Command {
 	now := cmd.Flags().Bool("now", false, "do not wait for the grace period")
 	addInstallation(cmd)
 	onVolume(cmd, func(e *estate.Estate, v estate.Volume) error {
-		if err := e.CheckDelete(cmd.Context(), v); err != nil {
+		if err := e.CheckDelete(cmd.Context(), v, *now); err != nil {
 			return err
 		}
 		if err := confirm(cmd, *yes, fmt.Sprintf("The data of %s will be destroyed.", v)); err != nil {

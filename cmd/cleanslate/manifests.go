@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -54,10 +55,10 @@ func newManifests() *cobra.Command {
 			return err
 		}
 		volumes = slices.DeleteFunc(volumes, func(v estate.Volume) bool { return *poolName != "" && v.Pool != *poolName })
-		if len(names) == 0 {
-			volumes = e.Returning(volumes)
+		if len(names) > 0 { // each was found
+			return showManifests(cmd, e, *modes, volumes...)
 		}
-		return showManifests(cmd, e, *modes, volumes...)
+		return errors.Join(showManifests(cmd, e, *modes, e.Returning(volumes)...), view.Partial())
 	})
 	cmd.ValidArgsFunction = w.completeVolumes
 	return cmd
@@ -81,7 +82,7 @@ policy Retain. Run this again to print it again, or if it was interrupted.`,
 	_ = cmd.MarkFlagRequired("claim")
 	_ = cmd.MarkFlagRequired("size")
 	onEstate(cmd, func(e *estate.Estate, args []string) (err error) {
-		plain.Path = args[0]
+		plain.Path, plain.AccessModes = args[0], *modes
 		if plain.Claim, err = plugin.ParseClaim(*claim, e.Namespace); err != nil {
 			return err
 		}

@@ -17,7 +17,7 @@ func newReport() *cobra.Command {
 	path := cmd.Flags().StringP("file", "f", "", "write to this file, which must not exist, and not to standard output")
 	var w *where
 	w = onEstate(cmd, func(e *estate.Estate, args []string) error {
-		report, err := e.Report(cmd.Context(), append(args, w.cluster.Namespace())[0])
+		report, view, err := e.Report(cmd.Context(), append(args, w.cluster.Namespace())[0])
 		if err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func newReport() *cobra.Command {
 		for _, gap := range report.Gaps {
 			say(cmd, "This is not all: "+gap)
 		}
-		return nil
+		return view.Partial()
 	})
 	return cmd
 }

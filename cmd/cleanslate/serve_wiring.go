@@ -48,7 +48,7 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w wiring, err err
 	}
 	w.options.Grace = f.gracePeriod
 	if w.cluster != nil {
-		w.options.BeforeDelete = w.cluster.BeforeDelete
+		w.options.BeforeDelete, w.options.Identify = w.cluster.BeforeDelete, w.cluster.Identify
 	}
 	if f.recyclePool != "" {
 		if w.recycler, err = w.cluster.Recycler(f.recyclePool, w.host.Pools, w.host.StateDir); err != nil {

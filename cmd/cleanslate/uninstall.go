@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -98,7 +99,12 @@ func runPurge(cmd *cobra.Command, e *estate.Estate, plan estate.Plan, yes bool, 
 		return fmt.Errorf("the purge is not complete, and can be run again: %w", err)
 	}
 	tell(cmd, fmt.Sprintf("Purged: %d. Kept: %d.", doomed, len(plan.Fates)-doomed))
-	if e.HasCluster() {
+	for _, other := range plan.Others() {
+		tell(cmd, fmt.Sprintf("If installation %s is gone for good, --installation %[1]s purges its volumes too.", other))
+	}
+	if served := plan.Served(); len(served) > 0 {
+		tell(cmd, "These are kept, and cannot be mounted or scrubbed without the driver: "+strings.Join(served, ", ")+".")
+	} else if e.HasCluster() {
 		tell(cmd, fmt.Sprintf("The driver can go: `helm uninstall -n %s RELEASE`.", e.Home()))
 	}
 	return nil

@@ -124,7 +124,7 @@ func (w *where) alone() (*estate.Estate, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.Namespace = w.cluster.Namespace()
+	e.Namespace, e.Node = w.cluster.Namespace(), w.nodeID
 	return e, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/directory"
 	"github.com/cleanslate-csi/cleanslate/internal/doctor"
 	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/host"
@@ -87,7 +88,7 @@ func (a *Agent) Call(ctx context.Context, r Request) (reply Reply, err error) {
 		reply.Exam = doctor.Examine(ctx, reply.Node, reached, r.Exam)
 	case Import:
 		var made volume.Record
-		if made, err = a.life.Import(ctx, r.Pool, r.Arrival); err == nil {
+		if made, err = a.life.Import(ctx, r.Pool, r.Arrival, holdsNoPool); err == nil {
 			reply.Results = []Result{{ID: made.ID, Record: &made}}
 		}
 	case Replace:
@@ -101,6 +102,15 @@ func (a *Agent) Call(ctx context.Context, r Request) (reply Reply, err error) {
 		err = problem.Refused.Errorf("the driver does not know the request %.32q: use a plugin of the driver's release", r.Op)
 	}
 	return reply, err
+}
+
+// holdsNoPool keeps an import from carrying off what is another installation's.
+func holdsNoPool(ctx context.Context, dir string) error {
+	found, err := directory.Find(ctx, dir, pool.StateDir, pool.DataDir, host.StateMarker)
+	if found != "" {
+		return problem.Invalid.Errorf("the directory holds %s, which belongs to a cleanslate pool or driver: import the directories beside that one by one", found)
+	}
+	return err
 }
 
 func (a *Agent) each(ctx context.Context, r Request) []Result {
@@ -137,7 +147,7 @@ func (a *Agent) one(ctx context.Context, r Request, id volume.ID) (result Result
 	case Abandon:
 		result.Signed, err = a.life.Abandon(ctx, id, r.Reason)
 	case Restore:
-		err = a.restore(ctx, id)
+		err = a.restore(ctx, id, r.Claim)
 	case Delete:
 		result.Signed, err = a.delete(ctx, id, r.Now)
 	}
@@ -145,11 +155,11 @@ func (a *Agent) one(ctx context.Context, r Request, id volume.ID) (result Result
 }
 
 // restore waits for a delete that is in flight to win or lose.
-func (a *Agent) restore(ctx context.Context, id volume.ID) error {
+func (a *Agent) restore(ctx context.Context, id volume.ID, claim volume.Claim) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return untilDone(ctx, func() error {
-		_, err := a.life.Restore(ctx, id)
+		_, err := a.life.Restore(ctx, id, claim)
 		return err
 	})
 }

@@ -47,10 +47,11 @@ type Request struct {
 	Format int `json:"format"`
 	Op     Op  `json:"op"`
 	// IDs are what to act on. A survey says which of them have a certificate.
-	IDs    []volume.ID `json:"ids,omitempty"`
-	Reason string      `json:"reason,omitempty"`
-	Now    bool        `json:"now,omitempty"` // a delete skips the grace period
-	Pool   string      `json:"pool,omitempty"`
+	IDs    []volume.ID  `json:"ids,omitempty"`
+	Reason string       `json:"reason,omitempty"`
+	Now    bool         `json:"now,omitempty"` // a delete skips the grace period
+	Pool   string       `json:"pool,omitempty"`
+	Claim  volume.Claim `json:"claim,omitzero"` // that a restore gives, if it is another
 
 	Volumes      bool          `json:"volumes,omitempty"`
 	Certificates *audit.Filter `json:"certificates,omitempty"`
@@ -76,6 +77,7 @@ type Pool struct {
 	Server          string       `json:"server,omitempty"`
 	Path            string       `json:"path"`
 	Shared          bool         `json:"shared,omitempty"`
+	Exported        bool         `json:"exported,omitempty"` // NFS clients use it, though it may be local here
 	BackupRetention string       `json:"backupRetention,omitempty"`
 	Space           volume.Space `json:"space,omitzero"`
 	Fault           *Fault       `json:"fault,omitempty"`

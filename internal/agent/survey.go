@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
+	"github.com/cleanslate-csi/cleanslate/nfs"
 )
 
 // survey looks at the pools side by side, so that one that hangs delays no other.
@@ -80,6 +82,7 @@ func (s *Pool) takeStock(ctx context.Context, p *volume.Pool) error {
 }
 
 func (s Pool) withCertificates(site *pool.Site, r Request) (Pool, error) {
+	s.Exported = nfs.HasClients(filepath.Join(site.Root, pool.StateDir))
 	recorded := map[volume.ID]bool{}
 	for _, v := range s.Volumes {
 		recorded[v.ID] = true

@@ -18,6 +18,9 @@ import (
 type Report struct {
 	Namespace string    `json:"namespace,omitempty"`
 	Written   time.Time `json:"written"`
+	// Installations are those that it was written for, if known: in a cluster,
+	// one for the NFS pools and one for each node's own.
+	Installations []string `json:"installations,omitempty"`
 	// Erased were overwritten, or had their key destroyed.
 	Erased []certificate.Certificate `json:"erased"`
 	// NotErased were released as removed, missing or abandoned.
@@ -94,6 +97,9 @@ func (r Report) WriteHTML(w io.Writer) error {
 		"bytes": func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
 		"time":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
 		"text":  printable.Line,
+		"other": func(installation string) bool {
+			return len(r.Installations) > 0 && !slices.Contains(r.Installations, installation)
+		},
 	}).Parse(page)
 	if err != nil {
 		return err

@@ -56,6 +56,8 @@ type Certificate struct {
 	ID     string `json:"id"`
 	Kind   string `json:"kind"`   // volume, snapshot, recycled or path
 	Volume string `json:"volume"` // its name, which in a cluster is the PV's
+	// Installation made the volume. Two clusters may share a pool, and the name of a namespace.
+	Installation string `json:"installation,omitempty"`
 
 	Namespace string `json:"namespace,omitempty"`
 	Claim     string `json:"claim,omitempty"`

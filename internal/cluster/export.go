@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -72,7 +73,7 @@ func ExportOf(pv *corev1.PersistentVolume) (e Export, onNFS bool) {
 // Servers with different names are the same if they share an address, or if
 // one of the names does not resolve.
 func (e Export) Overlaps(ctx context.Context, other Export) bool {
-	return (within(e.Path, other.Path) || within(other.Path, e.Path)) &&
+	return (Within(e.Path, other.Path) || Within(other.Path, e.Path)) &&
 		maybeSameServer(ctx, net.DefaultResolver.LookupNetIP, e.Server, other.Server)
 }
 
@@ -98,8 +99,10 @@ func CheckOverlap(ctx context.Context, pv *corev1.PersistentVolume, all []*corev
 	return nil
 }
 
-func within(inner, outer string) bool {
-	return outer == "/" || strings.HasPrefix(inner+"/", outer+"/")
+// Within reports whether one absolute path is another, or lies below it.
+func Within(inner, outer string) bool {
+	rest, err := filepath.Rel(outer, inner)
+	return err == nil && filepath.IsLocal(rest)
 }
 
 type resolver func(ctx context.Context, network, host string) ([]netip.Addr, error)

@@ -43,6 +43,17 @@ func (c *Cluster) BeforeDelete(ctx context.Context, r volume.Record) (volume.Cla
 	return claimOf(pvs[0]), nil
 }
 
+// Identify gives the name and the claim of a PV that names the volume, if any does.
+func (c *Cluster) Identify(ctx context.Context, id volume.ID) (string, volume.Claim, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	pvs, err := c.livePVsOf(ctx, volume.Record{ID: id})
+	if len(pvs) == 0 {
+		return "", volume.Claim{}, err
+	}
+	return pvs[0].Name, claimOf(pvs[0]), nil
+}
+
 // livePVsOf puts the volume's own PV first, which it finds even if the index lags.
 func (c *Cluster) livePVsOf(ctx context.Context, r volume.Record) ([]*corev1.PersistentVolume, error) {
 	if err := c.pvs.fill(ctx); err != nil {
@@ -91,11 +102,14 @@ func released(pv *corev1.PersistentVolume) bool {
 	return (pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed) && claimOf(pv).UID != ""
 }
 
-func claimOf(pv *corev1.PersistentVolume) volume.Claim {
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		return volume.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: string(ref.UID)}
+func claimOf(pv *corev1.PersistentVolume) volume.Claim { return ClaimAt(pv.Spec.ClaimRef) }
+
+// ClaimAt reads a reference to a claim or a VolumeSnapshot, which may be nil.
+func ClaimAt(ref *corev1.ObjectReference) volume.Claim {
+	if ref == nil {
+		return volume.Claim{}
 	}
-	return volume.Claim{}
+	return volume.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: string(ref.UID)}
 }
 
 // claimNamedBy gives the claim that now has the name in a PV's claimRef, or nil.

@@ -16,7 +16,7 @@ type KubeletDir string
 func (d KubeletDir) CheckTarget(target string) error {
 	dir, dirErr := filepath.EvalSymlinks(string(d))
 	parent, parentErr := filepath.EvalSymlinks(filepath.Dir(target))
-	if dirErr == nil && parentErr == nil && within(parent, dir) {
+	if dirErr == nil && parentErr == nil && Within(parent, dir) {
 		return nil
 	}
 	fix := "the kubelet's --root-dir, with no symlink below it that leads elsewhere"

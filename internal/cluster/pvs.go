@@ -20,7 +20,7 @@ import (
 
 // VolumeID is the id of the volume that a PV names, or "" if the PV is not ours.
 func VolumeID(pv *corev1.PersistentVolume) string {
-	if csi := pv.Spec.CSI; csi != nil && (csi.Driver == names.LocalDriver || csi.Driver == names.NFSDriver) {
+	if csi := pv.Spec.CSI; csi != nil && names.IsDriver(csi.Driver) {
 		return csi.VolumeHandle
 	}
 	return ""
@@ -77,6 +77,9 @@ func slim(object any) (any, error) {
 	kept := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: pv.Name, UID: pv.UID, ResourceVersion: pv.ResourceVersion}}
 	if value, ok := pv.Labels[names.ReclaimLabel]; ok {
 		kept.Labels = map[string]string{names.ReclaimLabel: value}
+	}
+	if keptForScrub(pv) {
+		kept.Finalizers = []string{names.RecyclerFinalizer}
 	}
 	if id := VolumeID(pv); id != "" {
 		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: pv.Spec.CSI.Driver, VolumeHandle: id}

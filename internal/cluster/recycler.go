@@ -28,9 +28,8 @@ const (
 	// other PVs have a turn. The scrub goes on.
 	scrubPatience = 15 * time.Second
 
-	boundByController    = "pv.kubernetes.io/bound-by-controller"
-	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
-	inTreeFinalizer      = "kubernetes.io/pv-controller"
+	boundByController = "pv.kubernetes.io/bound-by-controller"
+	inTreeFinalizer   = "kubernetes.io/pv-controller"
 )
 
 // Scrubber is the lifecycle's Recycle.
@@ -61,7 +60,7 @@ func (r *Recycler) lead(ctx context.Context, scrub Scrubber, news *Reporter) {
 	context.AfterFunc(ctx, queue.ShutDown)
 	notice := func(object any) {
 		pv := object.(*corev1.PersistentVolume)
-		if _, labelled := pv.Labels[names.ReclaimLabel]; labelled {
+		if _, labelled := pv.Labels[names.ReclaimLabel]; labelled || keptForScrub(pv) {
 			queue.Add(pv.Name)
 		}
 	}
@@ -101,6 +100,9 @@ func (r *Recycler) reconcile(ctx context.Context, name string, scrub Scrubber, n
 	if pv == nil {
 		return err
 	}
+	if pv, err = r.setFinalizer(ctx, pv, owesScrub(pv)); err != nil {
+		return err
+	}
 	t, err := r.ended(ctx, pv)
 	if err == nil {
 		err = r.recycle(ctx, t, scrub)
@@ -108,7 +110,7 @@ func (r *Recycler) reconcile(ctx context.Context, name string, scrub Scrubber, n
 	switch {
 	case errors.Is(err, errNotReleased), errors.Is(err, errMovedOn):
 		return nil
-	case err == nil && t.Foreign.RemoveRoot:
+	case err == nil && (t.Foreign.RemoveRoot || pv.DeletionTimestamp != nil):
 		news.post(pv, corev1.EventTypeNormal, "Recycled", "Scrubbed, certified and deleted")
 	case err == nil:
 		news.post(pv, corev1.EventTypeNormal, "Recycled", "Scrubbed, certified and available again")
@@ -129,16 +131,19 @@ func (r *Recycler) recycle(ctx context.Context, t volume.Tenancy, scrub Scrubber
 	if err != nil {
 		return err
 	}
-	if c.Outcome != certificate.Scrubbed {
-		return problem.Refused.Errorf("the certificate of PV %s says %s, so it may still hold data and is not handed on: delete the PV by hand", t.PV, c.Outcome)
-	}
 	pv, err := r.stillEnded(ctx, t)
 	if err != nil {
 		return err
 	}
-	if pv.Labels[names.ReclaimLabel] == names.ReclaimDelete {
+	switch deleted := pv.DeletionTimestamp != nil; {
+	case c.Outcome != certificate.Scrubbed:
+		if _, err := r.setFinalizer(ctx, pv, !deleted); err != nil {
+			return err
+		}
+		return problem.Refused.Errorf("the certificate of PV %s says %s, so it may still hold data and is not handed on: delete the PV by hand", t.PV, c.Outcome)
+	case deleted || pv.Labels[names.ReclaimLabel] == names.ReclaimDelete:
 		err = r.remove(ctx, pv)
-	} else {
+	default:
 		err = r.makeAvailable(ctx, pv, c)
 	}
 	if err != nil {
@@ -155,6 +160,7 @@ func (r *Recycler) makeAvailable(ctx context.Context, pv *corev1.PersistentVolum
 	} else {
 		pv.Spec.ClaimRef.UID, pv.Spec.ClaimRef.ResourceVersion = "", ""
 	}
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, isRecyclers)
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, names.CertificateAnnotation, c.ID)
 	_, err := r.cluster.client.CoreV1().PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
 	return err
@@ -162,8 +168,8 @@ func (r *Recycler) makeAvailable(ctx context.Context, pv *corev1.PersistentVolum
 
 func (r *Recycler) remove(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
 	pvs := r.cluster.client.CoreV1().PersistentVolumes()
-	// These wait for storage to be deleted, by a provisioner that may be uninstalled by now.
-	spent := func(finalizer string) bool { return finalizer == provisionerFinalizer || finalizer == inTreeFinalizer }
+	// The first two wait for storage to be deleted, by a provisioner that may be uninstalled by now.
+	spent := func(f string) bool { return f == names.ProvisionerFinalizer || f == inTreeFinalizer || isRecyclers(f) }
 	if slices.ContainsFunc(pv.Finalizers, spent) {
 		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, spent)
 		if pv, err = pvs.Update(ctx, pv, metav1.UpdateOptions{}); err != nil {

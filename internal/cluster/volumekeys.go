@@ -28,6 +28,9 @@ func (c *Cluster) VolumeKeys(namespace string) VolumeKeys {
 	return VolumeKeys{c.client.CoreV1().Secrets(namespace), namespace}
 }
 
+// Place names the namespace.
+func (k VolumeKeys) Place() string { return "secrets/" + k.namespace }
+
 // Create makes a random key, unless the volume has one.
 func (k VolumeKeys) Create(ctx context.Context, id, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, apiPatience)

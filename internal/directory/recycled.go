@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -76,9 +77,11 @@ func (r recycled) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scr
 // clear gathers and scrubs until the root stays empty, and advances o.From.
 func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *scrub.Options) error {
 	for round := 1; ; round++ {
-		if err := r.gather(ctx, v, root, *o); err != nil {
+		movedOn, err := r.gather(ctx, v, root, *o)
+		if err != nil {
 			return err
 		}
+		// What was gathered earlier is the old tenant's, whoever has the PV now.
 		private, err := root.subdirectory(privateFolder(v))
 		if err == nil {
 			o.From, err = empty(ctx, private, v.Spec.Erase, *o)
@@ -86,7 +89,7 @@ func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *s
 		} else if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
-		if err != nil {
+		if err = cmp.Or(err, movedOn); err != nil {
 			return err
 		}
 		snapshots, err := checkCleared(ctx, v, root)
@@ -102,8 +105,9 @@ func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *s
 	}
 }
 
-func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o scrub.Options) error {
-	err := root.survey(ctx, func(e *entry) error {
+// gather moves root's entries into the private folder, or says why it may not.
+func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o scrub.Options) (movedOn, err error) {
+	err = root.survey(ctx, func(e *entry) error {
 		if e.parent == root && e.name == privateFolder(v) {
 			return fs.SkipDir
 		}
@@ -113,17 +117,17 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 		return nil
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	dir, err := root.open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer dir.Close()
-	if err := r.stillReleased(ctx, v.Record); err != nil {
-		return err
+	if movedOn = r.stillReleased(ctx, v.Record); movedOn != nil {
+		return movedOn, nil
 	}
-	return scrub.Gather(ctx, dir, privateFolder(v), o)
+	return nil, scrub.Gather(ctx, dir, privateFolder(v), o)
 }
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }

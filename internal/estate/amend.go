@@ -49,7 +49,7 @@ func (e *Estate) CheckAbandon(ctx context.Context, v Volume, reason string) erro
 	if _, away := v.finding("pool-unreached"); away || v.cutOff() {
 		return nil
 	}
-	if err := cmp.Or(v.recorded(), v.oursToEnd(), e.canSign()); err != nil {
+	if err := cmp.Or(v.recorded(), v.oursToEnd(), e.canSign(), signs(v.keeper)); err != nil {
 		return err
 	}
 	return e.unawaited(ctx, v)

@@ -43,9 +43,12 @@ func (e *Estate) unawaited(ctx context.Context, v Volume) error {
 }
 
 // CheckDelete refuses what Delete would, before anyone is asked to confirm.
-func (e *Estate) CheckDelete(ctx context.Context, v Volume) error {
-	if err := cmp.Or(v.claimless(), v.unheld(), e.canSign()); err != nil {
+func (e *Estate) CheckDelete(ctx context.Context, v Volume, now bool) error {
+	if err := cmp.Or(v.claimless(), v.unheld(), e.canSign(), signs(v.keeper)); err != nil {
 		return err
+	}
+	if f, cutOff := v.finding("half-imported"); cutOff {
+		return v.because(problem.Refused, f)
 	}
 	if f, twice := v.finding("named-twice"); twice {
 		return v.because(problem.Refused, f)
@@ -58,6 +61,10 @@ func (e *Estate) CheckDelete(ctx context.Context, v Volume) error {
 	}
 	if err := cmp.Or(v.recorded(), v.oursToEnd()); err != nil {
 		return err
+	}
+	if e.cluster != nil && v.graced() && !now && !v.bySidecar() {
+		return problem.Refused.Errorf("%s has a grace period, and nothing in the cluster would ask for its delete after that, so it was left as it is: `%s` scrubs it at once",
+			v, e.Command("delete", v.Name, "--now"))
 	}
 	return e.unawaited(ctx, v)
 }
@@ -95,6 +102,12 @@ func (v Volume) graced() bool {
 // which then goes on without us. It never does that for what no claim has had.
 func (v Volume) bySidecar() bool { return v.Object != nil && v.Object.Claimed() }
 
+// objectGoesFirst reports whether an unclaimed PV stands in the way of the scrub,
+// which does not begin while a claim could still bind.
+func (v Volume) objectGoesFirst() bool {
+	return v.Object != nil && v.record.Kind == volume.KindVolume && v.record.State == volume.Ready
+}
+
 func (e *Estate) certificateOf(ctx context.Context, v Volume) ([]byte, error) {
 	view, err := e.Certificates(ctx, audit.Filter{Names: []string{v.ID}})
 	if err != nil {
@@ -121,10 +134,10 @@ func (e *Estate) erase(ctx context.Context, volumes []Volume, now bool) (map[str
 	for _, v := range volumes {
 		switch {
 		case v.bySidecar() && !fail(v, e.cluster.Release(ctx, *v.Object)):
-			if released = append(released, v); now && v.graced() {
+			if released = append(released, v); now && v.hasRecord() {
 				graced = append(graced, v)
 			}
-		case v.bySidecar() || v.Object != nil && fail(v, e.cluster.Remove(ctx, *v.Object)):
+		case v.bySidecar() || v.objectGoesFirst() && fail(v, e.cluster.Remove(ctx, *v.Object)):
 		default:
 			v.record.ID, _ = volume.ParseID(v.ID) // one that is missing has no record
 			direct = append(direct, v)
@@ -147,8 +160,12 @@ func (e *Estate) erase(ctx context.Context, volumes []Volume, now bool) (map[str
 	}
 	signed := map[string][]byte{}
 	for i, result := range results {
-		if !fail(direct[i], result.Fault.Err()) {
-			signed[direct[i].ID] = result.Signed
+		v := direct[i]
+		if fail(v, result.Fault.Err()) {
+			continue
+		}
+		if signed[v.ID] = result.Signed; v.Object != nil && !v.objectGoesFirst() {
+			fail(v, e.cluster.Remove(ctx, *v.Object))
 		}
 	}
 	return signed, errors.Join(append(failures, e.await(ctx, released))...)

@@ -2,6 +2,7 @@ package estate
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,6 +32,8 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 			Then("`%s` brings it back, and `%s` scrubs it at once", j.Command("restore", v.Name), j.Command("delete", v.Name, "--now")))
 	}
 	switch s := v.Scrub; {
+	case v.record.HalfImported():
+		add(finding.Warning.Found("half-imported", "its import was cut off, and it may hold the only copy of %s", v.record.Imported).Then("`%s` finishes it", j.importAgain(v)))
 	case v.record.State == volume.Creating:
 		add(finding.Warning.Found("half-made", "it has been in the making since %s", when(v.Created)).Then("if nothing waits for it any more, `%s` scrubs it", remove))
 	case s == nil:
@@ -67,6 +70,14 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 		found = append(found, j.afterItsClaim(v, len(found) > 0)...)
 	}
 	return found
+}
+
+func (j *join) importAgain(v Volume) string {
+	words := []string{"import", "./" + v.record.Imported, "--pool", v.Pool, "--claim", v.Namespace + "/" + v.Claim, "--size", strconv.FormatInt(v.SizeBytes, 10)}
+	if j.cluster != nil && v.Node != "" {
+		words = append(words, "--node", v.Node)
+	}
+	return j.Command(words...)
 }
 
 // afterItsClaim explains a ready volume that its tenant has let go of.

@@ -26,6 +26,8 @@ type Estate struct {
 	Namespace string
 	// Installation, if set, is taken as ours besides the one that agents know.
 	Installation string
+	// Node, if set, is where pools alone are local to, whatever their records say.
+	Node string
 	// Say tells how a long operation is getting on.
 	Say func(text string)
 
@@ -87,6 +89,11 @@ func (e *Estate) keepers() []plugin.Pod {
 func (e *Estate) call(ctx context.Context, p plugin.Pod, r agent.Request) (agent.Reply, error) {
 	if e.cluster == nil {
 		return e.agent.Call(ctx, r)
+	}
+	if r.Op == agent.Delete || r.Op == agent.Abandon || r.Op == agent.EndGrace {
+		if err := signs(p); err != nil {
+			return agent.Reply{}, err
+		}
 	}
 	if r.Op != agent.Delete { // all else is brief, so silence means a lost node
 		var cancel context.CancelFunc
@@ -172,4 +179,13 @@ func (e *Estate) canSign() error {
 		return nil
 	}
 	return e.host.NeedStateDir()
+}
+
+// signs refuses the pod that stands in for the controller: it can look, but has
+// neither the signing key nor the guards of a delete.
+func signs(p plugin.Pod) error {
+	if p.Component == names.NFSNode {
+		return problem.Unavailable.Errorf("no NFS controller is running, and only that can sign a certificate: bring it back first")
+	}
+	return nil
 }

@@ -17,7 +17,19 @@ import (
 
 func (e *Estate) blueprint(v Volume) plugin.Blueprint {
 	const chartDefault = "cleanslate-keys"
-	return plugin.Blueprint{Record: v.record, Earlier: v.Object, Node: v.Node, KeysNamespace: cmp.Or(v.keeper.Flag("keys-namespace"), chartDefault)}
+	return plugin.Blueprint{Record: v.record, Earlier: v.Object, Node: e.nodeOf(v), KeysNamespace: cmp.Or(v.keeper.Flag("keys-namespace"), chartDefault)}
+}
+
+// nodeOf is the node that a volume's PV is tied to, or "". Without a cluster,
+// this host says nothing of that: it may be the NFS server.
+func (e *Estate) nodeOf(v Volume) string {
+	switch {
+	case e.cluster != nil:
+		return v.Node
+	case v.exported || v.record.Node == "":
+		return ""
+	}
+	return cmp.Or(e.Node, v.record.Node)
 }
 
 // Manifest is a PV for a volume, reserved for its claim.

@@ -12,11 +12,12 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/cluster/plugin"
 )
 
-// Report says what has become of a namespace's data, or with none, of all.
-func (e *Estate) Report(ctx context.Context, namespace string) (audit.Report, error) {
+// Report says what has become of a namespace's data, or with none, of all. It
+// also gives the view that it was written from.
+func (e *Estate) Report(ctx context.Context, namespace string) (audit.Report, View, error) {
 	view, err := e.look(ctx, true, &audit.Filter{Namespace: namespace})
 	if err = cmp.Or(err, view.Blind()); err != nil {
-		return audit.Report{}, err
+		return audit.Report{}, view, err
 	}
 	r := audit.NewReport(namespace, time.Now().UTC().Truncate(time.Second), view.Certificates, view.Keys)
 	theirs := map[string]string{} // the names of the tenant's volumes, by id
@@ -42,7 +43,9 @@ func (e *Estate) Report(ctx context.Context, namespace string) (audit.Report, er
 		case v.State == Released:
 		case own || len(left.CopyOf) > 0:
 			left.Status, left.Detail = v.standing()
-			r.Remaining, listed[v.Name] = append(r.Remaining, left), true
+			if r.Remaining = append(r.Remaining, left); v.Object != nil {
+				listed[v.Name] = true
+			}
 		case v.ID == "" && (namespace == "" || v.State == Unknown || strings.HasPrefix(v.Name, namespace+"_")):
 			r.Gaps = append(r.Gaps, v.Findings[0].Text) // it may be anyone's
 		}
@@ -53,13 +56,16 @@ func (e *Estate) Report(ctx context.Context, namespace string) (audit.Report, er
 		}
 	}
 	for _, p := range view.Pools {
+		if p.installation != "" && !slices.Contains(r.Installations, p.installation) {
+			r.Installations = append(r.Installations, p.installation)
+		}
 		if p.err != nil {
 			r.Gaps = append(r.Gaps, p.String()+" could not be reached: "+p.Error)
 		} else {
 			r.Pools = append(r.Pools, audit.Pool{Name: p.Name, Node: p.Node, Location: p.Location(), BackupRetention: p.BackupRetention})
 		}
 	}
-	return r, nil
+	return r, view, nil
 }
 
 // standing says why a volume is still there, in an auditor's terms.

@@ -137,7 +137,11 @@ func (e *Estate) rescue(ctx context.Context, v Volume, claim volume.Claim) (o pl
 	if err != nil {
 		return o, err
 	}
-	_, err = e.actOn(ctx, agent.Request{Op: agent.Restore}, v)
+	request := agent.Request{Op: agent.Restore}
+	if had := v.record.Claim; claim.Namespace != had.Namespace || claim.Name != had.Name {
+		request.Claim = claim
+	}
+	_, err = e.actOn(ctx, request, v)
 	switch lost := !errors.Is(err, plugin.ErrDenied) && errors.Is(err, problem.Refused) || errors.Is(err, problem.NotFound); {
 	case lost && v.Object == nil:
 		return o, errors.Join(err, e.cluster.Remove(ctx, o))

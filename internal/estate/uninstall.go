@@ -40,6 +40,26 @@ func (p Plan) Doomed() (volumes []Volume) {
 	return volumes
 }
 
+// Served names what is kept, and has an object that only the driver can serve.
+func (p Plan) Served() (names []string) {
+	for _, f := range p.Fates {
+		if o := f.Volume.Object; !f.Scrub && o != nil && o.Handle != "" {
+			names = append(names, o.Name)
+		}
+	}
+	return names
+}
+
+// Others lists the other installations that have volumes in the pools.
+func (p Plan) Others() (installations []string) {
+	for _, f := range p.Fates {
+		if v := f.Volume; v.hasRecord() && !v.ours && !slices.Contains(installations, v.Installation) {
+			installations = append(installations, v.Installation)
+		}
+	}
+	return installations
+}
+
 // Refusal is an error while a volume that is to be scrubbed is in use.
 func (p Plan) Refusal() error {
 	var users []string
@@ -90,7 +110,9 @@ func (e *Estate) PlanUninstall(ctx context.Context, purge bool) (p Plan, err err
 
 func fateInPurge(v Volume) Fate {
 	f := Fate{Volume: v}
-	switch {
+	switch err := signs(v.keeper); {
+	case err != nil:
+		f.Why, f.unfinished = err.Error(), true
 	case v.State == Missing || v.cutOff():
 		f.Scrub = true
 	case v.State == Unknown:
@@ -103,6 +125,8 @@ func fateInPurge(v Volume) Fate {
 		f.Why = "a PV that cleanslate did not make"
 	case v.record.Held():
 		f.Why = "on hold: " + v.Hold.Reason
+	case v.record.HalfImported():
+		f.Why, f.unfinished = "its import was cut off: run that again", true
 	case len(v.twins) > 0:
 		f.Why, f.unfinished = "also named by "+strings.Join(v.twins, " and "), true
 	default:

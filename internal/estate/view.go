@@ -43,6 +43,7 @@ type Pool struct {
 	keeper       plugin.Pod
 	installation string
 	shared       bool
+	exported     bool
 	err          error
 }
 
@@ -171,7 +172,7 @@ func (a answer) pools() (pools []Pool) {
 	for _, s := range a.Pools {
 		p := Pool{
 			Name: s.Name, Identity: s.Identity, Server: s.Server, Path: s.Path, Space: s.Space, BackupRetention: s.BackupRetention,
-			keeper: a.pod, installation: a.Installation, shared: s.Shared, err: s.Fault.Err(),
+			keeper: a.pod, installation: a.Installation, shared: s.Shared, exported: s.Exported, err: s.Fault.Err(),
 		}
 		if !s.Shared {
 			p.Node = a.Node

@@ -53,11 +53,12 @@ type Volume struct {
 	Object    *plugin.Object    `json:"object,omitempty"`
 	Findings  []finding.Finding `json:"findings"`
 
-	record volume.Record // zero if it has none
-	keeper plugin.Pod
-	shared bool
-	ours   bool
-	twins  []string // further objects that name it
+	record   volume.Record // zero if it has none
+	keeper   plugin.Pod
+	shared   bool
+	exported bool
+	ours     bool
+	twins    []string // further objects that name it
 }
 
 // Scrub is how far a scrub has durably come.
@@ -115,7 +116,7 @@ func fromRecord(p Pool, s volume.Status) Volume {
 		Name: s.Name, ID: s.ID.String(), Kind: string(s.Kind), State: string(s.State), Namespace: s.Claim.Namespace, Claim: s.Claim.Name,
 		Pool: p.Name, Node: p.Node, Path: path.Join(pool.DataDir, s.NameOnDisk), Installation: s.Installation,
 		Backing: s.Spec.Backing, Mode: string(s.Spec.Mode), FSType: s.Spec.FSType, Encrypted: s.Spec.Encrypted, SizeBytes: s.Size, Created: s.Created,
-		Hold: s.Hold, GraceEnds: s.GraceEnds, record: s.Record, keeper: p.keeper, shared: p.shared,
+		Hold: s.Hold, GraceEnds: s.GraceEnds, record: s.Record, keeper: p.keeper, shared: p.shared, exported: p.exported,
 	}
 	switch {
 	case s.Kind == volume.KindRecycled || s.Device.VolumeGroup != "":
@@ -179,7 +180,11 @@ func (j *join) add(p Pool, seen agent.Pool) {
 		// With no state directory, nothing says which installation is ours.
 		v.ours = s.Installation == p.installation || s.Installation == j.Installation || j.cluster == nil && j.host.StateDir == ""
 		key := cmp.Or(s.Foreign.PVUID, v.ID)
-		for i, o := range j.unmatched[key] {
+		objects := j.unmatched[key]
+		if s.Kind == volume.KindRecycled && len(objects) > 0 && objects[0].Claim.UID != s.Claim.UID {
+			objects, key = nil, "" // the PV has passed to another tenancy
+		}
+		for i, o := range objects {
 			if i == 0 || o.Phase == plugin.Bound {
 				v.attach(o)
 			}

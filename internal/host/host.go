@@ -91,7 +91,7 @@ func (h *Host) Options() (volume.Options, error) {
 				return o, problem.Invalid.Errorf("pool %s: %w", c.Name, err)
 			}
 		}
-		p := &volume.Pool{Pool: pool.New(c, source, h.Pins, h.Role), Backings: []volume.Backing{directory.New(), block.Image(h.VolumeKeys)}}
+		p := &volume.Pool{Pool: pool.New(c, source, h.Pins, h.Role), Backings: []volume.Backing{directory.New(), block.Image(h.VolumeKeys, h.Pins.Installation)}}
 		if c.LVM != nil {
 			backing, group := block.LVM(c.LVM.VolumeGroup)
 			p.Backings, p.Group = []volume.Backing{backing}, group

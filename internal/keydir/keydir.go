@@ -30,6 +30,9 @@ type Dir struct{ path string }
 // New does no I/O. The directory is made with the first key.
 func New(dir string) *Dir { return &Dir{dir} }
 
+// Place holds no path, since a state directory may move.
+func (*Dir) Place() string { return "state-dir" }
+
 func (d *Dir) file(id string) (string, error) {
 	if !plainID.MatchString(id) {
 		return "", problem.Invalid.Errorf("%.128q is not a volume id", id)

@@ -76,7 +76,7 @@ func New(pools []string, scrubs func() []volume.Running) *Metrics {
 		for _, c := range []*prometheus.CounterVec{m.scrubBytes, m.scrubFailures, m.readBackFailures, m.lostLocks} {
 			c.WithLabelValues(pool)
 		}
-		for _, outcome := range []certificate.Outcome{certificate.Scrubbed, certificate.Missing, certificate.Abandoned} {
+		for _, outcome := range []certificate.Outcome{certificate.Scrubbed, certificate.Missing} {
 			m.certificates.WithLabelValues(pool, string(outcome))
 		}
 		now := func(name, help string, value func() float64) {

@@ -9,6 +9,9 @@ const (
 	Prefix = "cleanslate.io/"
 )
 
+// IsDriver reports whether a CSI driver is one of the two.
+func IsDriver(name string) bool { return name == LocalDriver || name == NFSDriver }
+
 // How the driver's pods are found.
 const (
 	AppLabel       = "app.kubernetes.io/name"
@@ -37,6 +40,10 @@ const (
 	ReclaimLabel   = Prefix + "reclaim"
 	ReclaimRecycle = "recycle"
 	ReclaimDelete  = "delete"
+	// RecyclerFinalizer keeps an opted-in PV until its claim's data is scrubbed.
+	RecyclerFinalizer = Prefix + "recycler"
+	// ProvisionerFinalizer is the sidecar's, which waits for a volume's delete.
+	ProvisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
 	// CertificateAnnotation names the certificate of a recycled PV's last tenancy.
 	CertificateAnnotation = Prefix + "last-certificate"
 	// TouchedAnnotation changes only to make the provisioner look again.

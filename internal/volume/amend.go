@@ -49,8 +49,9 @@ func (l *Lifecycle) Unhold(ctx context.Context, id ID) (Record, error) {
 
 // Restore clears the grace period, so that a later delete has a whole one again.
 // While a delete is in flight it gives InProgress, so once it has succeeded,
-// every delete has yet to pass BeforeDelete.
-func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
+// every delete has yet to pass BeforeDelete. A claim, if one is named, takes the
+// place of the volume's.
+func (l *Lifecycle) Restore(ctx context.Context, id ID, claim Claim) (Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
 		err := v.usable()
 		if err == nil {
@@ -59,7 +60,10 @@ func (l *Lifecycle) Restore(ctx context.Context, id ID) (Record, error) {
 		if err != nil {
 			return v.Record, err
 		}
-		err = v.Update(func(r *Record) error { r.GraceEnds = time.Time{}; return r.usable() })
+		err = v.Update(func(r *Record) error {
+			r.GraceEnds, r.Claim = time.Time{}, cmp.Or(claim, r.Claim)
+			return r.usable()
+		})
 		return v.Record, err
 	})
 }

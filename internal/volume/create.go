@@ -57,7 +57,7 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (Record, error) {
 	return l.fill(ctx, at, order{
 		kind: KindVolume, name: r.Name,
 		draft: func(ctx context.Context) (rec Record, err error) {
-			rec = Record{Claim: r.Class.Claim, Spec: spec}
+			rec = Record{Claim: r.Class.Claim, Spec: spec, AccessModes: accessModes(r.Uses)}
 			var from Record
 			if !r.Source.IsZero() {
 				if from, err = l.source(ctx, at, r.Source); err != nil {
@@ -126,6 +126,9 @@ func (l *Lifecycle) findOrInsert(ctx context.Context, at place, key string, o or
 	}
 	r.ID, r.Kind, r.Name = newID(at.site.Identity, o.kind, o.name), o.kind, o.name
 	r.NameOnDisk, r.State, r.Created = nameOnDisk(r.ID, o.name, r.Claim), Creating, time.Now().UTC()
+	if !at.site.Remote {
+		r.Node = l.o.Node
+	}
 	switch v, err = at.insert(r); {
 	case errors.Is(err, fs.ErrExist):
 		v, err = at.byKey(key)

@@ -73,6 +73,9 @@ func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume) error {
 
 // overwrite takes a volume to verified, under its lock.
 func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser) error {
+	if v.HalfImported() {
+		return problem.Refused.Errorf("the import of %q as %s was cut off, so it is not deleted: run that import again", v.Imported, v)
+	}
 	if err := v.waits(); err != nil {
 		return err
 	}

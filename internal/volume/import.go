@@ -24,11 +24,14 @@ type Plain struct {
 	Claim Claim         `json:"claim"`
 	Size  int64         `json:"sizeBytes"`
 	Grace time.Duration `json:"grace,omitempty"`
+
+	AccessModes []string `json:"accessModes,omitempty"`
 }
 
 // Import makes a volume of a directory in a pool by renaming it. No byte is
-// copied, and no failure removes any. If it is cut off, ask again.
-func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain) (Record, error) {
+// copied, and no failure removes any. If it is cut off, ask again. vet can
+// refuse the directory for what it holds.
+func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain, vet func(ctx context.Context, dir string) error) (Record, error) {
 	p, err := l.PoolNamed(poolName)
 	if err != nil {
 		return Record{}, err
@@ -53,7 +56,10 @@ func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain) (R
 			if err == nil {
 				err = parent.Close()
 			}
-			return Record{Claim: plain.Claim, Spec: spec, Size: plain.Size}, err
+			if err == nil {
+				err = vet(ctx, filepath.Join(site.Root, plain.Path))
+			}
+			return Record{Claim: plain.Claim, Spec: spec, Size: plain.Size, AccessModes: plain.AccessModes, Imported: plain.Path}, err
 		}})
 		if err != nil {
 			return Record{}, err
@@ -63,6 +69,10 @@ func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain) (R
 		return v.Record, err
 	})
 }
+
+// HalfImported reports whether an import was cut off. Unlike all else that is
+// half-made, such a volume may be the only copy of its data.
+func (r Record) HalfImported() bool { return r.State == Creating && r.Imported != "" }
 
 func (l *Lifecycle) moveIn(v *Volume, plain Plain) error {
 	if err := v.lockWork(); err != nil {

@@ -48,6 +48,9 @@ type Options struct {
 	// BeforeDelete, if set, can refuse to let a scrub start. Otherwise it gives
 	// the claim that was really bound, or the zero Claim.
 	BeforeDelete func(context.Context, Record) (Claim, error)
+	// Identify, if set, gives the name and the claim of a volume that has no
+	// record, or leaves them empty.
+	Identify func(context.Context, ID) (name string, claim Claim, err error)
 	// Observe, if set, must not block.
 	Observe func(Event)
 	// UnpublishOnLostLock is for a node that has no kubelet to do it.

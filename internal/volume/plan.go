@@ -82,6 +82,29 @@ func (p *Pool) choose(c Class, uses []Target) (Backing, Spec, error) {
 	return b, spec, nil
 }
 
+// accessModes names uses as a claim does, and keeps their order.
+func accessModes(uses []Target) (modes []string) {
+	add := func(mode string) {
+		if !slices.Contains(modes, mode) {
+			modes = append(modes, mode)
+		}
+	}
+	for _, use := range uses {
+		switch {
+		case use.Access == OneNode:
+			add("ReadWriteOnce")
+		case use.Access == OnePod:
+			add("ReadWriteOncePod")
+		case use.ReadOnly: // which may be a mount option's doing
+			add("ReadOnlyMany")
+			fallthrough
+		default:
+			add("ReadWriteMany")
+		}
+	}
+	return modes
+}
+
 // serves refuses a use that a volume with this spec cannot honour.
 func (at place) serves(ctx context.Context, b Backing, spec Spec, use Target) error {
 	switch {

@@ -78,6 +78,12 @@ type Record struct {
 	Size         int64     `json:"sizeBytes"` // what the tenant gets, without any header
 	Device       Device    `json:"device,omitzero"`
 
+	// These are what a PV that is made again has to know.
+	Node        string   `json:"node,omitempty"` // that its pool was local to
+	AccessModes []string `json:"accessModes,omitempty"`
+
+	Imported string `json:"imported,omitempty"` // the path that it had in the pool
+
 	Source    ID   `json:"source,omitzero"`     // what it was copied from
 	Ancestors []ID `json:"ancestors,omitempty"` // whose data it holds, Source last
 	Copies    []ID `json:"copies,omitempty"`    // what may hold its data
@@ -95,6 +101,7 @@ type Device struct {
 	Formatted   bool   `json:"formatted,omitempty"`    // the filesystem, or for Block the encryption header, is made
 	VolumeGroup string `json:"volumeGroup,omitempty"`  // its UUID, so that another group never passes for it
 	Cleared     int64  `json:"clearedBytes,omitempty"` // how much of a logical volume no longer shows what was there before
+	KeyStore    string `json:"keyStore,omitempty"`     // which made its key, so that the key's absence from another proves nothing
 	Discarded   bool   `json:"discarded,omitempty"`    // discard was seen switched on while a tenant had the device
 }
 

@@ -51,7 +51,7 @@ func Abandoned(reason string) Result {
 func (r Record) Certificate(poolName string) certificate.Certificate {
 	s := r.Scrub
 	c := certificate.Certificate{
-		ID: r.ID.String(), Kind: string(r.Kind), Volume: r.Name,
+		ID: r.ID.String(), Kind: string(r.Kind), Volume: r.Name, Installation: r.Installation,
 		Namespace: r.Claim.Namespace, Claim: r.Claim.Name, ClaimUID: r.Claim.UID,
 		Pool: poolName, Node: s.Node, Backing: r.Spec.Backing, SizeBytes: r.Size,
 		Created: r.Created, Started: s.Started, Finished: s.Updated,
@@ -167,7 +167,15 @@ func (l *Lifecycle) settleUnrecorded(ctx context.Context, at place, kind Kind, i
 	}
 	now := time.Now().UTC()
 	r := Record{ID: id, Kind: kind, Scrub: Scrub{Started: now, Updated: now, Node: l.o.Node, Result: Missing()}}
-	_, err = l.certify(ctx, at, r.Certificate(at.site.Name))
+	if l.o.Identify != nil {
+		if r.Name, r.Claim, err = l.o.Identify(ctx, id); err != nil {
+			return err
+		}
+	}
+	c, err := l.certify(ctx, at, r.Certificate(at.site.Name))
+	if err == nil {
+		l.observe(Event{What: Released, Pool: at.site.Name, Record: r, Certificate: c})
+	}
 	return err
 }
 

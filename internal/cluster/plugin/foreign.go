@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,12 +37,7 @@ func (o Object) Overlaps(ctx context.Context, server, path string) bool {
 	} else if source := o.pv.Spec.Local; source != nil {
 		own = source.Path
 	}
-	return own != "" && (within(own, path) || within(path, own))
-}
-
-func within(inner, outer string) bool {
-	rest, err := filepath.Rel(outer, inner)
-	return err == nil && filepath.IsLocal(rest)
+	return own != "" && (cluster.Within(own, path) || cluster.Within(path, own))
 }
 
 // CheckRecyclable refuses a PV that the recycler would refuse.

@@ -22,7 +22,7 @@ type Blueprint struct {
 	Earlier       *Object
 	Node          string // that the pool is local to
 	KeysNamespace string
-	// AccessModes stand in place of the earlier PV's, or of a guess.
+	// AccessModes stand in place of the earlier PV's, or of the record's.
 	AccessModes []string
 }
 
@@ -51,10 +51,14 @@ func (b Blueprint) pv() *corev1.PersistentVolume {
 	// Without this, the policy Delete would never reach the driver.
 	pv.Annotations = map[string]string{provisionedBy: pv.Spec.CSI.Driver}
 	pv.Spec.ClaimRef = reservation(claim)
-	if len(b.AccessModes) > 0 {
+	modes := b.AccessModes
+	if len(modes) == 0 && b.Earlier == nil {
+		modes = b.Record.AccessModes
+	}
+	if len(modes) > 0 {
 		pv.Spec.AccessModes = nil
 	}
-	for _, mode := range b.AccessModes {
+	for _, mode := range modes {
 		pv.Spec.AccessModes = append(pv.Spec.AccessModes, corev1.PersistentVolumeAccessMode(mode))
 	}
 	return pv
@@ -94,15 +98,11 @@ func (b Blueprint) spec() corev1.PersistentVolumeSpec {
 	if r.Spec.Encrypted {
 		csi.NodePublishSecretRef = &corev1.SecretReference{Namespace: b.KeysNamespace, Name: r.Name}
 	}
-	switch {
-	case b.Node != "":
+	if b.Node != "" {
 		csi.Driver = names.LocalDriver
 		spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: names.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{b.Node}}},
 		}}}}
-	case r.Spec.Mode == volume.Filesystem && r.Spec.FSType == "":
-		// A record does not say how a directory was shared. The kubelet goes by the first.
-		spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany, corev1.ReadWriteOnce, corev1.ReadOnlyMany}
 	}
 	return spec
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
@@ -29,10 +30,7 @@ const (
 	Recycle = string(corev1.PersistentVolumeReclaimRecycle)
 )
 
-const (
-	provisionedBy        = "pv.kubernetes.io/provisioned-by"
-	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
-)
+const provisionedBy = "pv.kubernetes.io/provisioned-by"
 
 // Object is what stands for storage in the cluster: any PV, or the content of
 // one of our snapshots.
@@ -55,8 +53,6 @@ type Object struct {
 // Claimed reports whether a claim has it, or has had it.
 func (o Object) Claimed() bool { return o.Claim.UID != "" }
 
-func ours(driver string) bool { return driver == names.LocalDriver || driver == names.NFSDriver }
-
 // Objects lists them all.
 func (c *Client) Objects(ctx context.Context) ([]Object, error) {
 	list, err := c.core.PersistentVolumes().List(ctx, metav1.ListOptions{})
@@ -73,10 +69,8 @@ func (c *Client) Objects(ctx context.Context) ([]Object, error) {
 func readPV(pv *corev1.PersistentVolume) Object {
 	o := Object{
 		Kind: KindPV, Name: pv.Name, UID: string(pv.UID), Phase: string(pv.Status.Phase), Policy: string(pv.Spec.PersistentVolumeReclaimPolicy),
-		Size: pv.Spec.Capacity.Storage().Value(), Handle: cluster.VolumeID(pv), Reclaim: pv.Labels[names.ReclaimLabel], pv: pv,
-	}
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		o.Claim = volume.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: string(ref.UID)}
+		Size: pv.Spec.Capacity.Storage().Value(), Handle: cluster.VolumeID(pv), Reclaim: pv.Labels[names.ReclaimLabel],
+		Claim: cluster.ClaimAt(pv.Spec.ClaimRef), pv: pv,
 	}
 	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		for _, term := range affinity.Required.NodeSelectorTerms {
@@ -128,13 +122,19 @@ func (c *Client) Release(ctx context.Context, o Object) error {
 		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, provisionedBy, pv.Spec.CSI.Driver)
 	})
 	if err == nil && o.Phase == Bound {
-		err = c.deleteClaim(ctx, o.Claim)
+		err = c.deleteClaim(ctx, o.Claim, nil)
 	}
 	return ignoreGone(err)
 }
 
-func (c *Client) deleteClaim(ctx context.Context, claim volume.Claim) error {
-	err := c.core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(claim.UID))
+// deleteClaim deletes that very claim, and with a version, only as it was then.
+func (c *Client) deleteClaim(ctx context.Context, claim volume.Claim, version *string) error {
+	options := metav1.NewPreconditionDeleteOptions(claim.UID)
+	options.Preconditions.ResourceVersion = version
+	err := c.core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *options)
+	if version != nil && apierrors.IsConflict(err) {
+		return problem.InProgress.Errorf("claim %s/%s has just changed, and was left as it is: run this again", claim.Namespace, claim.Name)
+	}
 	return failed("delete claim "+claim.Namespace+"/"+claim.Name, ignoreGone(err))
 }
 
@@ -145,7 +145,8 @@ func (c *Client) Remove(ctx context.Context, o Object) error {
 	}
 	o, err := c.change(ctx, o, func(pv *corev1.PersistentVolume) {
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == provisionerFinalizer })
+		delete(pv.Labels, names.ReclaimLabel) // or the recycler would put its finalizer back
+		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == names.ProvisionerFinalizer || f == names.RecyclerFinalizer })
 	})
 	if err != nil {
 		return ignoreGone(err)

@@ -109,7 +109,11 @@ func (c *Client) Rebind(ctx context.Context, o Object, name volume.Claim, in *Oc
 		return o, err
 	}
 	if in != nil && !in.Fits(o) {
-		if err := c.deleteClaim(ctx, in.Claim); err != nil {
+		var version *string
+		if in.PV == "" { // it may since have got a volume, which nothing shields
+			version = &in.claim.ResourceVersion
+		}
+		if err := c.deleteClaim(ctx, in.Claim, version); err != nil {
 			return o, err
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/cleanslate-csi/cleanslate/internal/cluster"
 	"github.com/cleanslate-csi/cleanslate/internal/names"
-	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
 // The snapshot API is optional in a cluster, and these few fields are all that
@@ -58,12 +58,12 @@ func (c *Client) snapshots(ctx context.Context) (objects []Object, err error) {
 	}
 	for _, content := range contents.Items {
 		handle, ref := cmp.Or(content.Status.Handle, content.Spec.Source.Handle), content.Spec.VolumeSnapshotRef
-		if !ours(content.Spec.Driver) || handle == "" {
+		if !names.IsDriver(content.Spec.Driver) || handle == "" {
 			continue
 		}
 		o := Object{
 			Kind: KindSnapshot, Name: content.Name, UID: string(content.UID), Phase: Released, Policy: content.Spec.DeletionPolicy,
-			Handle: handle, Claim: volume.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: string(ref.UID)},
+			Handle: handle, Claim: cluster.ClaimAt(&ref),
 		}
 		if live[ref.UID] {
 			o.Phase = Bound

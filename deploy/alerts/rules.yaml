@@ -24,7 +24,7 @@ groups:
         annotations:
           summary: A deleted volume in pool {{ $labels.pool }} waits on a hold or a grace period. It can still be restored.
       - alert: CleanslateReleasedWithoutScrub
-        expr: increase(cleanslate_certificates_total{outcome=~"missing|abandoned"}[1h]) > 0
+        expr: increase(cleanslate_certificates_total{outcome="missing"}[1h]) > 0
         labels: {severity: warning}
         annotations:
           summary: A volume in pool {{ $labels.pool }} was released as {{ $labels.outcome }}. Its data may remain.

@@ -16,12 +16,12 @@ gracePeriod: ""
 
 # The kubelet's --root-dir, spelt as the kubelet spells it.
 kubeletDir: /var/lib/kubelet
-# On each node, outside every pool: the pins of local pools.
-stateDir: /var/lib/cleanslate/state
+# On each node, and not on a pool's disk: the pins of local pools.
+stateDir: /var/lib/cleanslate-state
 
 # The pool "local": a directory on each node.
 local:
-  # Unset means on, unless nfs.server or pools is set.
+  # Unset means on, unless nfs.server or pools is set. A helm upgrade keeps it on.
   enabled: null
   directory: /var/lib/cleanslate/pool
   overcommit: 1

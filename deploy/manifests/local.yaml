@@ -276,7 +276,7 @@ spec:
         - name: socket
           hostPath: {path: "/var/lib/kubelet/plugins/local.csi.cleanslate.io", type: DirectoryOrCreate}
         - name: state
-          hostPath: {path: "/var/lib/cleanslate/state/local", type: DirectoryOrCreate}
+          hostPath: {path: "/var/lib/cleanslate-state/local", type: DirectoryOrCreate}
         - name: pool-0
           hostPath: {path: "/var/lib/cleanslate/pool", type: DirectoryOrCreate}
 ---

@@ -305,7 +305,7 @@ spec:
         - name: socket
           hostPath: {path: "/var/lib/kubelet/plugins/nfs.csi.cleanslate.io", type: DirectoryOrCreate}
         - name: state
-          hostPath: {path: "/var/lib/cleanslate/state/nfs", type: DirectoryOrCreate}
+          hostPath: {path: "/var/lib/cleanslate-state/nfs", type: DirectoryOrCreate}
 ---
 # Source: cleanslate/templates/workloads.yaml
 apiVersion: apps/v1

@@ -20,7 +20,8 @@ The cluster is up. In another terminal, in the checkout:
 
   export KUBECONFIG=%[1]s
   helm install cleanslate deploy/chart --namespace cleanslate --create-namespace \
-    --set image.repository=%[3]s --set image.tag=%[4]s
+    --set image.repository=%[3]s --set image.tag=%[4]s \
+    --set stateDir=/var/lib/cleanslate/state
 
 It has an NFS server at %[5]s, which exports %[6]s, and the images
 %[7]s and %[8]s. With

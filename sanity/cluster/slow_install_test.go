@@ -9,7 +9,8 @@ import (
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
 )
 
-const ourImage = "--set=image.tag=" + kube.Tag
+// ourImage also keeps the state on a node's disk, since its root is in memory.
+const ourImage = "--set=image.tag=" + kube.Tag + ",stateDir=" + kube.LocalPool + "/state"
 
 // installAfresh has an installation with these values alone until the end of the test.
 func (x *tenant) installAfresh(args ...string) {

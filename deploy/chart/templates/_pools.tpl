@@ -34,7 +34,15 @@
 
 {{- define "cleanslate.localPool" -}}
 {{- if kindIs "bool" .Values.local.enabled }}{{ if .Values.local.enabled }}true{{ end }}
-{{- else if not (or .Values.nfs.server .Values.pools) }}true{{ end }}
+{{- else if not (or .Values.nfs.server .Values.pools) }}true
+{{- else }}
+{{- /* An upgrade that adds a pool must not take this one from under its volumes. */}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace "cleanslate-config" | dig "data" "config.yaml" "" | fromYaml }}
+{{- $kept := false }}
+{{- range $installed.pools }}{{ if and (eq .name "local") (not .nfs) }}{{ $kept = true }}{{ end }}{{ end }}
+{{- range .Values.pools }}{{ if eq .name "local" }}{{ $kept = false }}{{ end }}{{ end }}
+{{- if $kept }}true{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* The names of the pools of each driver. A driver with none is not installed. */}}

@@ -1,5 +1,7 @@
 # The standard installation: every kind of pool and volume at once.
 image: {tag: test}
+# A node's root is in memory, and this is on its disk.
+stateDir: /var/lib/cleanslate/state
 local: {enabled: true}
 nfs: {server: 10.77.0.2, share: /export1, overcommit: 10}
 pools:

@@ -28,12 +28,6 @@ func newDisk(t *testing.T) *scratch.Disk {
 	return scratch.NewDisk(t, scratch.Options{FSType: "ext4", Size: rig.GiB, Mkfs: []string{"-E", "lazy_journal_init=1"}, Mount: "noinit_itable"})
 }
 
-func TestConformanceEncrypted(t *testing.T) {
-	eachKind(t, devices, func(t *testing.T, k rig.Kind) {
-		conformance.Run(t, rig.Start(t, rig.Options{}), encrypted(k))
-	})
-}
-
 func TestForensicEncrypted(t *testing.T) {
 	eachKind(t, devices, func(t *testing.T, k rig.Kind) {
 		disk := newDisk(t)

@@ -38,11 +38,9 @@ func TestMain(m *testing.M) {
 // quick lists the runs of the shared suites that fit the usual time. The build
 // tag slow adds all the others.
 var quick = []string{
-	"TestCSISanityOnNFS/directory", "TestCSISanityOnNFS/ext4", "TestCSISanityOnNFS/block",
-	"TestConformanceOnNFS/directory", "TestConformanceOnNFS/ext4", "TestConformanceOnNFS/block",
-	"TestForensicOnNFS/3/directory", "TestForensicOnNFS/4.1/directory", "TestForensicOnNFS/4.1/block", "TestForensicOnNFS/4.2/directory", "TestForensicOnNFS/4.2/ext4",
-	"TestConformanceEncrypted/ext4", "TestForensicEncrypted/block",
-	"TestForensicOnLVM/ext4",
+	"TestConformanceOnNFS/directory",
+	"TestForensicOnNFS/3/directory", "TestForensicOnNFS/4.1/block", "TestForensicOnNFS/4.2/ext4",
+	"TestForensicEncrypted/block", "TestForensicOnLVM/ext4",
 }
 
 func eachKind(t *testing.T, kinds []rig.Kind, test func(*testing.T, rig.Kind)) {

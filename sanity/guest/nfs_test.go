@@ -38,13 +38,6 @@ func remote(k rig.Kind) conformance.Subject {
 	return s
 }
 
-func TestCSISanityOnNFS(t *testing.T) {
-	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
-		d, _ := onNFS(t, "4.2")
-		conformance.CSISanity(t, d, remote(k))
-	})
-}
-
 func TestConformanceOnNFS(t *testing.T) {
 	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
 		d, _ := onNFS(t, "4.2")

@@ -31,3 +31,16 @@ func TestConformanceOnLVM(t *testing.T) {
 		}
 	})
 }
+
+func TestCSISanityOnNFS(t *testing.T) {
+	eachKind(t, rig.Kinds(), func(t *testing.T, k rig.Kind) {
+		d, _ := onNFS(t, "4.2")
+		conformance.CSISanity(t, d, remote(k))
+	})
+}
+
+func TestConformanceEncrypted(t *testing.T) {
+	eachKind(t, devices, func(t *testing.T, k rig.Kind) {
+		conformance.Run(t, rig.Start(t, rig.Options{}), encrypted(k))
+	})
+}

@@ -68,3 +68,16 @@ func TestOnlyThePodWithTheStaleTargetIsDeleted(t *testing.T) {
 		}
 	}
 }
+
+func TestAVolumeWithNoRecordIsKnownByItsPV(t *testing.T) {
+	id, err := volume.ParseID("cs1-0123456789abcdef-0123456789abcdef0123456789abcdef-0123456789ab")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pv := release(csiPV("pv", names.NFSDriver, nil), corev1.PersistentVolumeReclaimDelete)
+	pv.Spec.CSI.VolumeHandle = id.String()
+	name, claim, err := newCluster(t.Context(), fake.NewSimpleClientset(pv), "cleanslate").Identify(t.Context(), id)
+	if err != nil || name != "pv" || claim.Namespace != "tenant" {
+		t.Errorf("got %q, %v, %v", name, claim, err)
+	}
+}

@@ -154,3 +154,43 @@ func TestRecyclerDeletesAPVThatAsksForIt(t *testing.T) {
 		t.Errorf("scrub asked for: %v; PV: %v", asked, pv)
 	}
 }
+
+func TestRecyclerKeepsAClaimedPVUntilItsCertificate(t *testing.T) {
+	bound := func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeBound }
+	deleted := func(pv *corev1.PersistentVolume) { pv.DeletionTimestamp = new(metav1.Now()) }
+	for name, c := range map[string]struct {
+		change        func(*corev1.PersistentVolume)
+		outcome       certificate.Outcome // "" if the scrub fails
+		before, after bool
+	}{
+		"bound":                 {change: bound, after: true},
+		"deleted while bound":   {change: func(pv *corev1.PersistentVolume) { bound(pv); deleted(pv) }, before: true, after: true},
+		"deleted, not scrubbed": {change: deleted, before: true, after: true},
+		"deleted and scrubbed":  {change: deleted, outcome: certificate.Scrubbed, before: true},
+		"deleted and abandoned": {change: deleted, outcome: certificate.Abandoned, before: true},
+		"abandoned":             {outcome: certificate.Abandoned, before: true, after: true},
+		"recycled":              {outcome: certificate.Scrubbed, before: true},
+		"opted out":             {change: func(pv *corev1.PersistentVolume) { pv.Labels = nil }, before: true},
+		"unclaimed":             {change: func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef = nil }, before: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			pv := optedIn()
+			if c.change != nil {
+				c.change(pv)
+			}
+			if c.before {
+				pv.Finalizers = []string{names.RecyclerFinalizer}
+			}
+			_, pv = reconcileOnce(t, fake.NewSimpleClientset(pv), func() (certificate.Outcome, error) {
+				if c.outcome == "" {
+					return "", errors.New("injected")
+				}
+				return c.outcome, nil
+			})
+			if keptForScrub(pv) != c.after {
+				t.Errorf("the finalizers are %q", pv.Finalizers)
+			}
+		})
+	}
+}

@@ -84,3 +84,14 @@ func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
 		}
 	}
 }
+
+func TestAnInterruptedScrubEmptiesItsFolderAfterThePVHasMovedOn(t *testing.T) {
+	v, claimed := foreign(t, "echo new >file"), errors.New("claimed again")
+	shell(t, v.Foreign.Path, "mkdir "+privateFolder(v)+"; echo old >"+privateFolder(v)+"/file")
+	if _, c, err := recycler(&claimed).Scrub(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, claimed) || c.Files != 1 {
+		t.Errorf("got %+v, %v", c, err)
+	}
+	if got := shell(t, v.Foreign.Path, "find . -type f -exec cat {} +"); got != "new\n" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -31,7 +31,7 @@ func TestRestoreDoesNotSucceedBehindADeleteInFlight(t *testing.T) {
 	check(err)
 	var meanwhile error
 	o.BeforeDelete = func(ctx context.Context, r volume.Record) (volume.Claim, error) {
-		_, meanwhile = operator.life.Restore(ctx, r.ID)
+		_, meanwhile = operator.life.Restore(ctx, r.ID, volume.Claim{})
 		return volume.Claim{}, nil
 	}
 	driver := volume.New(o)

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
@@ -22,6 +23,10 @@ import (
 
 // maxGatherings ends the chase of a writer that the cluster does not know of.
 const maxGatherings = 8
+
+// releaseHolds is how long a PV counts as released after we asked: less than it
+// takes to replace it, bind it and start a pod on it.
+const releaseHolds = 500 * time.Millisecond
 
 type recycled struct {
 	visit         func(context.Context, volume.Foreign, func(root string) error) error
@@ -127,7 +132,23 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	if movedOn = r.stillReleased(ctx, v.Record); movedOn != nil {
 		return movedOn, nil
 	}
-	return nil, scrub.Gather(ctx, dir, privateFolder(v), o)
+	// Gathering can take minutes, or wait that long for its turn.
+	asked, throttle := time.Now(), o.Throttle
+	o.Throttle = func(ctx context.Context, bytes int) error {
+		if throttle != nil {
+			if err := throttle(ctx, bytes); err != nil {
+				return err
+			}
+		}
+		if time.Since(asked) >= releaseHolds {
+			movedOn, asked = r.stillReleased(ctx, v.Record), time.Now()
+		}
+		return movedOn
+	}
+	if err = scrub.Gather(ctx, dir, privateFolder(v), o); movedOn != nil {
+		return movedOn, nil
+	}
+	return nil, err
 }
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -68,6 +69,22 @@ func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {
 	}
 	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAGatheringThatHadToWaitAsksAgain(t *testing.T) {
+	var released error
+	v, claimed := foreign(t, "echo old >file"), errors.New("claimed again")
+	_, _, err := recycler(&released).Scrub(t.Context(), v, nil, scrub.Options{Throttle: func(context.Context, int) error {
+		if released != nil {
+			return nil
+		}
+		released = claimed
+		time.Sleep(releaseHolds)
+		return os.WriteFile(filepath.Join(v.Foreign.Path, "file"), []byte("new"), 0o644)
+	}})
+	if got, _ := os.ReadFile(filepath.Join(v.Foreign.Path, "file")); !errors.Is(err, claimed) || string(got) != "new" {
+		t.Errorf("got %v, and the new tenant's file holds %q", err, got)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -61,6 +62,9 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 		if err := v.usable(); err != nil {
 			return err
 		}
+		if t.Access == OneNode && v.oneOrManyWriters() {
+			t.Access = ManyNodes
+		}
 		if err := v.place().serves(ctx, b, v.Spec, t); err != nil {
 			return err
 		}
@@ -102,6 +106,11 @@ func (l *Lifecycle) Publish(call context.Context, id ID, t Target) error {
 		}
 		return err
 	})
+}
+
+// oneOrManyWriters tells a claim with both modes, of which kubelet sends only the first.
+func (r Record) oneOrManyWriters() bool {
+	return slices.Equal(r.AccessModes, []string{"ReadWriteOnce", "ReadWriteMany"})
 }
 
 // publishedAt reports whether the target is done, or refuses it.

@@ -30,16 +30,13 @@ type image struct {
 	installation func(context.Context) (string, error) // that has the keys
 }
 
-func (image) Traits() volume.Traits {
-	return volume.Traits{Name: "image", Device: true, Image: true, Unit: 1 << 20, Smallest: smallest}
+func (b image) Traits() volume.Traits {
+	return volume.Traits{Name: "image", Device: true, Image: true, KeepsKeys: b.keys != nil, Unit: 1 << 20, Smallest: smallest}
 }
 
 func (b image) Assess(_ context.Context, site *pool.Site, spec volume.Spec, flags []string) (certificate.Assurance, error) {
 	if err := checkFenced(site); err != nil {
 		return "", err
-	}
-	if spec.Encrypted && b.keys == nil {
-		return "", problem.Invalid.Errorf("this driver has nowhere to keep keys: give it a place, or remove the parameter encrypted")
 	}
 	if err := checkFlags(spec, flags); err != nil {
 		return "", err

@@ -56,6 +56,9 @@ type Traits struct {
 	// Image backings keep the data in the sparse file Volume.ImagePath, which
 	// is its own lock and has space set aside for it.
 	Image bool
+	// KeepsKeys is needed to make an encrypted volume. A node can publish one
+	// without, as the key comes with the request.
+	KeepsKeys bool
 	// Unit is what sizes are rounded up to.
 	Unit int64
 	// Smallest is the least size for each filesystem type that needs one.

@@ -72,6 +72,8 @@ func (p *Pool) choose(c Class, uses []Target) (Backing, Spec, error) {
 	switch {
 	case spec.Encrypted && !traits.Image:
 		return nil, Spec{}, problem.Invalid.Errorf("backing %s cannot be encrypted: use backing: image in a directory or NFS pool, or leave encrypted out", traits.Name)
+	case spec.Encrypted && !traits.KeepsKeys:
+		return nil, Spec{}, problem.Invalid.Errorf("this driver has nowhere to keep keys: give it a place, or remove the parameter encrypted")
 	case spec.Mode == Block && !traits.Device:
 		return nil, Spec{}, problem.Invalid.Errorf("backing %s cannot serve volumeMode Block: use a class with backing: image, or volumeMode Filesystem", traits.Name)
 	case spec.FSType != "" && !traits.Device:

@@ -131,6 +131,9 @@ func readMarker(root string) (string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		return "", fmt.Errorf("%w: act as the user who owns the pool's root; an NFS pool names that user with uid and gid", err)
+	}
 	if err == nil && !identityForm.MatchString(m.Identity) {
 		err = fmt.Errorf("%s names no pool identity: restore it from a backup", path)
 	}

@@ -58,9 +58,9 @@ spec:
 	x.t.Cleanup(func() { x.kubectl("delete", "pv", "--selector=tenant="+x.namespace, "--wait=false") })
 }
 
-func eightClaims(prefix, class string) (claims []claim) {
+func eightClaims(class, size string) (claims []claim) {
 	for i := range 8 {
-		claims = append(claims, claim{name: fmt.Sprint(prefix, i), class: class, size: "10Gi"})
+		claims = append(claims, claim{name: fmt.Sprint("db", i), class: class, size: size})
 	}
 	return claims
 }
@@ -121,7 +121,7 @@ func TestStaticPVIsNeverAvailableBeforeItIsClean(t *testing.T) {
 
 func (x *tenant) recycleEight(use func(*tenant, []claim)) {
 	x.newStaticPVs(8, recycle)
-	claims := eightClaims("db", x.namespace)
+	claims := eightClaims(x.namespace, "10Gi")
 	x.createClaims(claims...)
 	pvs := x.allBound(claims...)
 	use(x, claims)
@@ -173,7 +173,7 @@ func TestDynamicPVNeverGoesBeforeItsCertificate(t *testing.T) {
 }
 
 func (x *tenant) deleteEight(use func(*tenant, []claim)) {
-	claims := eightClaims("db", slowClass)
+	claims := eightClaims(slowClass, "64Mi")
 	use(x, claims)
 	pvs := x.allBound(claims...)
 	if x.canaries(slowShare) == 0 {

@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds each wait for which the product promises no time.
-const patience = 4 * time.Minute
+const patience = 10 * time.Minute
 
 // tenant is one test's namespace. Its methods end the test when they fail.
 type tenant struct {

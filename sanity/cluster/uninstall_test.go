@@ -3,8 +3,7 @@
 package cluster
 
 import (
-	"fmt"
-	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -37,8 +36,8 @@ func TestUninstallKeepsOrPurgesAndLeavesNoOrphans(t *testing.T) {
 		t.Error("the signing key has changed")
 	}
 
-	saved := t.TempDir()
-	purge := []string{"uninstall", "--purge", "--yes", "--certificates-dir", saved}
+	saved := filepath.Join(t.TempDir(), "certificates.tar.gz")
+	purge := []string{"uninstall", "--purge", "--yes", "--file", saved}
 	if out, err := x.plugin(purge...); err == nil || !strings.Contains(out, second.name) {
 		t.Fatalf("the purge did not refuse, naming the pod:\n%s", out)
 	}
@@ -48,11 +47,11 @@ func TestUninstallKeepsOrPurgesAndLeavesNoOrphans(t *testing.T) {
 	x.uninstall()
 
 	x.wantScrubbed(pvs...)
-	files, err := os.ReadDir(saved)
+	files, err := x.Command(x.ctx, "tar", "--list", "--file", saved).Output()
 	x.check(err)
 	for _, pv := range pvs {
-		if !strings.Contains(fmt.Sprint(files), pv.Spec.CSI.VolumeHandle) {
-			t.Errorf("the certificate of %s is not among %v", pv.Spec.ClaimRef.Name, files)
+		if !strings.Contains(string(files), pv.Spec.CSI.VolumeHandle) {
+			t.Errorf("the certificate of %s is not among\n%s", pv.Spec.ClaimRef.Name, files)
 		}
 	}
 	all, err := x.Client.CoreV1().PersistentVolumes().List(x.ctx, metav1.ListOptions{})

@@ -71,6 +71,14 @@ const mountDisks = `
 	mount /dev/vdc "$1"
 	echo 1 >/proc/sys/net/ipv4/ip_forward`
 
+// An emulator translates code anew for each address that it is loaded at, and
+// drops its caches at each switch between processes.
+const spareTheEmulator = `
+	echo 0 >/proc/sys/kernel/randomize_va_space
+	mount -t debugfs none /sys/kernel/debug
+	echo NO_WAKEUP_PREEMPTION >/sys/kernel/debug/sched/features
+	echo 30000000 >/sys/kernel/debug/sched/base_slice_ns`
+
 // node is a guest with containerd and a kubelet.
 type node struct {
 	rig     *rig
@@ -174,7 +182,7 @@ func (n *node) boot(ctx context.Context) (*lab.Guest, error) {
 }
 
 func (n *node) startServices(ctx context.Context) error {
-	if _, err := n.guest.Shell(ctx, mountDisks, LocalPool); err != nil {
+	if _, err := n.guest.Shell(ctx, spareTheEmulator+mountDisks, LocalPool); err != nil {
 		return err
 	}
 	_, err := n.guest.Shell(ctx, `mkdir -p /etc/lab/cni; cd /etc/lab

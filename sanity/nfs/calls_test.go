@@ -71,10 +71,10 @@ func (d *driver) create(name string, c class) (volume, error) {
 	return volume{c, made.ID, name}, err
 }
 
-func (d *driver) mustCreate(name string, c class) volume {
+// mustCreate, like mustPublish, asks again while the answer is ABORTED, as Kubernetes does.
+func (d *driver) mustCreate(name string, c class) (v volume) {
 	d.t.Helper()
-	v, err := d.create(name, c)
-	lab.Require(d.t, err)
+	lab.Require(d.t, rig.UntilDone(rig.Context(d.t), func() (err error) { v, err = d.create(name, c); return err }))
 	return v
 }
 
@@ -96,7 +96,7 @@ func (d *driver) publishAt(v volume, target string) error {
 
 func (d *driver) mustPublish(v volume) (target string) {
 	d.t.Helper()
-	lab.Require(d.t, d.publish(v))
+	lab.Require(d.t, rig.UntilDone(rig.Context(d.t), func() error { return d.publish(v) }))
 	return d.target(v)
 }
 

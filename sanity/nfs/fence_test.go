@@ -70,7 +70,7 @@ func TestALiveHolderIsNamedAndKeepsItsVolume(t *testing.T) {
 
 		fails(t, b.delete(v), codes.FailedPrecondition, "in use on node a")
 		fails(t, a.delete(v), codes.FailedPrecondition, "in use on node a")
-		start := time.Now()
+		var start time.Time
 		eventually(t, "a second node is refused", func() error {
 			start = time.Now()
 			return mismatch(b.within(brief).publish(v), codes.FailedPrecondition, "in use on node a")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
 	"os"
 	"os/exec"
 	"unsafe"
@@ -56,14 +55,6 @@ func (s *superblock) wants(size int64) uint64 {
 	return want
 }
 
-// torn reports a wrong checksum, which e2fsck and resize2fs leave if they are
-// killed: they write a superblock field by field.
-func (s *superblock) torn() bool {
-	const featuresAt, hasChecksums, checksumAt = 0x64, 0x400, 0x3fc
-	sum := ^crc32.Checksum(s[:checksumAt], crc32.MakeTable(crc32.Castagnoli))
-	return s.isExt4() && s.field(featuresAt)&hasChecksums != 0 && uint64(sum) != s.field(checksumAt)
-}
-
 // halfResized reports the error flag that resize2fs sets while it works. The
 // kernel, when it sets that flag, counts an error too.
 func (s *superblock) halfResized() bool {
@@ -101,7 +92,7 @@ func growIdleExt4(ctx context.Context, device sysblock.Name) error {
 		return err
 	}
 	super, err := readSuperblock(device)
-	if err != nil || super.wants(size) == 0 && !super.torn() && !super.halfResized() {
+	if err != nil || super.wants(size) == 0 && !super.halfResized() {
 		return err
 	}
 	idle, err := device.Open(os.O_RDONLY | unix.O_EXCL)
@@ -111,15 +102,18 @@ func growIdleExt4(ctx context.Context, device sysblock.Name) error {
 		return err
 	}
 	_ = idle.Close()
+	// Without this both tools write the superblock field by field, and if they
+	// are killed in between, neither the kernel nor e2fsck accepts it.
+	wholeBlocks := []string{"UNIX_IO_FORCE_BOUNCE=1"}
 	repairs := "-p"
 	if super.halfResized() { // it was in order just before, so the damage is only that of the growth
 		repairs = "-y"
 	}
-	_, err = tool.Command{Name: "e2fsck", Args: []string{"-f", repairs, "-E", "nodiscard", device.Path()}, Outlives: true}.Run(ctx)
+	_, err = tool.Command{Name: "e2fsck", Args: []string{"-f", repairs, "-E", "nodiscard", device.Path()}, Env: wholeBlocks, Outlives: true}.Run(ctx)
 	if exit := new(exec.ExitError); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != 1) { // 1: it is now in order
 		return err
 	}
-	_, err = tool.Command{Name: "resize2fs", Args: []string{device.Path()}, Outlives: true}.Run(ctx)
+	_, err = tool.Command{Name: "resize2fs", Args: []string{device.Path()}, Env: wholeBlocks, Outlives: true}.Run(ctx)
 	return err
 }
 

@@ -20,7 +20,8 @@ import (
 type Command struct {
 	Name  string
 	Args  []string
-	Stdin []byte // the only way in for a key
+	Env   []string // further NAME=value pairs
+	Stdin []byte   // the only way in for a key
 	// Outlives lets the program finish if this process dies. Others are killed,
 	// so that none writes to a volume that a restarted driver has handed on.
 	Outlives bool
@@ -35,6 +36,7 @@ func (c Command) Run(ctx context.Context) ([]byte, error) {
 	cmd := exec.Command(c.Name, c.Args...)
 	// A container never hears from the host's udev.
 	cmd.Env = append(os.Environ(), "LC_ALL=C", "DM_DISABLE_UDEV=1", "LVM_SUPPRESS_FD_WARNINGS=1")
+	cmd.Env = append(cmd.Env, c.Env...)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.Stdin), &stdout, &stderr
 	if !c.Outlives {

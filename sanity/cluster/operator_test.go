@@ -189,7 +189,7 @@ func TestDoctorPassesTheClusterAndFindsDangerousPVs(t *testing.T) {
 		x.apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: NAMESPACE-`+name+`}, spec: {storageClassName: NAMESPACE, capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], `+rest+`}}`, kube.NFSAddress)
 		t.Cleanup(func() { x.kubectl("delete", "pv", x.namespace+"-"+name) })
 	}
-	found := x.operate(1, saying("1 of "), "doctor", "-o", "json")
+	found := x.operate(1, saying("cleanslate: 1 of "), "doctor", "-o", "json")
 	x.wantFinding(found, "pool-exposed", "failure", x.namespace+"-root", "a folder beside")
 	x.wantFinding(found, "recycle-policy", "warning", "kubectl cleanslate reclaim recycle "+x.namespace+"-old")
 	x.wantFinding(found, "locks", "{ok", "pool nfs on "+x.B.Name, "node "+x.A.Name+" holds")

@@ -5,15 +5,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/cleanslate-csi/cleanslate/internal/agent"
 	"github.com/cleanslate-csi/cleanslate/internal/names"
@@ -62,7 +65,21 @@ func (c *Client) DriverPods(ctx context.Context) ([]Pod, error) {
 		return nil, problem.Unavailable.Errorf("the cluster at %s has no pod of the driver: install it, or name pools with --pool-dir or --config", c.Host)
 	}
 	slices.SortFunc(pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Component, b.Component), cmp.Compare(a.Node, b.Node)) })
-	return pods, nil
+	return pods, c.mayExec(ctx)
+}
+
+// mayExec asks ahead, so that a denial never passes for a pool that is away,
+// and counts even where no pod is up to be refused.
+func (c *Client) mayExec(ctx context.Context) error {
+	review, err := c.api.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Namespace: c.home, Verb: "create", Resource: "pods", Subresource: "exec",
+		}},
+	}, metav1.CreateOptions{})
+	if err == nil && !review.Status.Allowed {
+		return problem.Refused.Errorf("cannot reach the pools, as %w: this needs the right to create pods/exec in namespace %s, which equals root on the nodes", ErrDenied, c.home)
+	}
+	return failed("check your access", err)
 }
 
 // Home is the driver's namespace. It is known after DriverPods.
@@ -131,7 +148,11 @@ func (c *Client) Call(ctx context.Context, p Pod, r agent.Request) (reply agent.
 	if err != nil {
 		return reply, err
 	}
+	var denial error // neither protocol's own error keeps the status within reach
 	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+		if refusal, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok && apierrors.IsForbidden(refusal.Cause) {
+			denial = refusal.Cause
+		}
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
 	if err != nil {
@@ -139,6 +160,9 @@ func (c *Client) Call(ctx context.Context, p Pod, r agent.Request) (reply agent.
 	}
 	var stdout, stderr bytes.Buffer
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: bytes.NewReader(request), Stdout: &stdout, Stderr: &stderr})
+	if err != nil && denial != nil && strings.Contains(err.Error(), "forbidden") {
+		err = denial // as by an admission policy, which the access review does not see
+	}
 	if err != nil && ctx.Err() == nil && stderr.Len() > 0 { // after a cancel, the stream may still be writing
 		err = fmt.Errorf("%w: %s", err, lastLine(stderr.String()))
 	}

@@ -139,7 +139,8 @@ func TestInvariant7AScrubThatIsCutOffGoesOn(t *testing.T) {
 		d.Settings = "overcommit: 1"
 		d.Start()
 		wantScrubbed(t, d.MustDelete(t, v), int64(files), total)
-		if wrote := bytesWritten(t, d); wrote < total-done || wrote > total-done/2 {
+		// Files that were counted but not yet unlinked are overwritten again, so only an image is sure to save work.
+		if wrote := bytesWritten(t, d); wrote < total-done || k.Raw && wrote > total-done/2 {
 			t.Errorf("with %d of %d bytes done, the next process wrote %d", done, total, wrote)
 		}
 		rig.Check(t, d.Delete(rig.Context(t), v.ID))

@@ -1,11 +1,13 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
@@ -55,7 +57,8 @@ type call struct {
 
 func (c call) String() string {
 	t := c.subject
-	return fmt.Sprintf("%s %s %s (%s, %d bytes, from %q) at %d: %s %v", c.verb, t.Name, t.ID, t.Kind.Name, t.Size, t.source, c.target, c.made, c.err)
+	return fmt.Sprintf("<%s %s %s (%s, %d bytes, from %q) at %d: %s %s>",
+		c.verb, t.Name, rig.Token(t.ID), t.Kind.Name, t.Size, rig.Token(t.source), c.target, c.code, cmp.Or(rig.Token(c.made), status.Convert(c.err).Message()))
 }
 
 // after is what a call must answer, and the state that it leaves.

@@ -36,6 +36,13 @@ func (t table) end() { _ = t.w.Flush() }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
+func amountText(bytes, files int64) string {
+	if files == 1 {
+		return bytesText(bytes) + " in 1 file"
+	}
+	return fmt.Sprintf("%s in %s files", bytesText(bytes), humanize.Comma(files))
+}
+
 func timeText(t time.Time) string {
 	if t.IsZero() {
 		return ""
@@ -61,8 +68,8 @@ func showCertificate(w io.Writer, c certificate.Certificate) {
 	t.field("Outcome", string(c.Outcome))
 	t.field("Assurance", string(c.Assurance))
 	t.field("Method", string(c.Method))
-	t.field("Overwritten", fmt.Sprintf("%s in %s files", bytesText(c.BytesOverwritten), humanize.Comma(c.FilesOverwritten)))
-	t.field("Read back", fmt.Sprintf("%s in %s files", bytesText(c.BytesVerified), humanize.Comma(c.FilesVerified)))
+	t.field("Overwritten", amountText(c.BytesOverwritten, c.FilesOverwritten))
+	t.field("Read back", amountText(c.BytesVerified, c.FilesVerified))
 	if c.KeyDestroyed {
 		t.field("Volume key", "destroyed")
 	}

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,10 +32,12 @@ func (x *tenant) machines() []kube.Machine {
 }
 
 // certificates returns the tenant's, each verified with the cluster's key.
-func (x *tenant) certificates() (all []certificate.Certificate) {
+func (x *tenant) certificates() []certificate.Certificate { return x.certificatesOn(x.machines()...) }
+
+func (x *tenant) certificatesOn(machines ...kube.Machine) (all []certificate.Certificate) {
 	x.t.Helper()
 	keys := []ed25519.PublicKey{x.publicKey()}
-	for _, m := range x.machines() {
+	for _, m := range machines {
 		out := x.must(m.Shell(x.ctx, `n=$1; shift; for pool; do grep -rlsF "\"$n\"" "$pool/.cleanslate/certificates" || :; done | xargs -r cat`,
 			append([]string{x.namespace}, x.pools(m)...)...))
 		for signed := range strings.SplitAfterSeq(out+"\n", "\"}\n") {
@@ -65,7 +68,11 @@ func (x *tenant) publicKey() ed25519.PublicKey {
 // scrub that names its claim. It returns them in the same order.
 func (x *tenant) wantScrubbed(pvs ...*corev1.PersistentVolume) (found []certificate.Certificate) {
 	x.t.Helper()
-	all := x.certificates()
+	machines := []kube.Machine{x.NFS.Machine}
+	if slices.ContainsFunc(pvs, func(pv *corev1.PersistentVolume) bool { return pv.Spec.NodeAffinity != nil }) {
+		machines = x.machines()
+	}
+	all := x.certificatesOn(machines...)
 	for i, pv := range pvs {
 		for _, c := range all {
 			if ref := pv.Spec.ClaimRef; c.Volume == pv.Name && c.Claim == ref.Name && c.ClaimUID == string(ref.UID) {
@@ -89,9 +96,11 @@ func (x *tenant) dataPath(c claim) string {
 }
 
 // data lists the tenant's directories and images in all pools.
-func (x *tenant) data() (paths []string) {
+func (x *tenant) data() []string { return x.dataOn(x.machines()...) }
+
+func (x *tenant) dataOn(machines ...kube.Machine) (paths []string) {
 	x.t.Helper()
-	for _, m := range x.machines() {
+	for _, m := range machines {
 		paths = append(paths, strings.Fields(x.must(m.Shell(x.ctx,
 			`n=$1; shift; for pool; do ls -A "$pool/cleanslate-volumes" 2>/dev/null | grep -F "${n}_" || :; done`,
 			append([]string{x.namespace}, x.pools(m)...)...)))...)

@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
 )
@@ -69,8 +71,12 @@ func eightClaims(class, size string) (claims []claim) {
 // until it has said of each that it is done. Its first error fails the test.
 func (x *tenant) watchPVs(pvs []*corev1.PersistentVolume, look func(watch.EventType, *corev1.PersistentVolume) (done bool, err error)) (wait func()) {
 	x.t.Helper()
+	now, err := x.Client.CoreV1().PersistentVolumes().List(x.ctx, metav1.ListOptions{})
+	x.check(err)
+	// The API server may end a watch, and this one goes on where that left off.
 	ctx, cancel := context.WithTimeout(x.t.Context(), 3*patience)
-	changes, err := x.Client.CoreV1().PersistentVolumes().Watch(ctx, metav1.ListOptions{})
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion,
+		&cache.ListWatch{WatchFuncWithContext: x.Client.CoreV1().PersistentVolumes().Watch})
 	x.check(err)
 	open := map[string]bool{}
 	for _, pv := range pvs {
@@ -80,6 +86,10 @@ func (x *tenant) watchPVs(pvs []*corev1.PersistentVolume, look func(watch.EventT
 	go func() {
 		defer cancel()
 		for change := range changes.ResultChan() {
+			if change.Type == watch.Error {
+				result <- fmt.Errorf("the watch failed: %v", change.Object)
+				return
+			}
 			pv, ok := change.Object.(*corev1.PersistentVolume)
 			if !ok || !open[pv.Name] {
 				continue
@@ -104,7 +114,8 @@ func (x *tenant) killRecycler() {
 	for _, p := range x.driverPods() {
 		for _, c := range p.Status.ContainerStatuses {
 			if strings.Contains(p.Name, "controller") && strings.HasPrefix(c.Image, kube.Repository+":") {
-				x.must(x.B.Run(x.ctx, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", strings.TrimPrefix(c.ContainerID, "containerd://")))
+				x.must(x.B.Shell(x.ctx, `kill -KILL $(cat "/run/containerd/io.containerd.runtime.v2.task/k8s.io/$1/init.pid")`,
+					strings.TrimPrefix(c.ContainerID, "containerd://")))
 				return
 			}
 		}
@@ -128,6 +139,8 @@ func (x *tenant) recycleEight(use func(*tenant, []claim)) {
 	for _, pv := range pvs {
 		x.must(x.NFS.Run(x.ctx, "grep", "-rqF", x.canary(), pv.Spec.NFS.Path))
 	}
+	// This keeps the scrub going for half a minute, however fast the host is.
+	x.must(x.NFS.Shell(x.ctx, `yes "$2" | head -c 6M >"$1"; chown 999 "$1"`, pvs[7].Spec.NFS.Path+"/bulk", x.canary()))
 
 	wait := x.watchPVs(pvs, func(_ watch.EventType, pv *corev1.PersistentVolume) (bool, error) {
 		if pv.Status.Phase != corev1.VolumeAvailable && pv.Spec.ClaimRef != nil {
@@ -161,8 +174,8 @@ func (x *tenant) recycleEight(use func(*tenant, []claim)) {
 	if n := x.canaries(foreignShare); n > 0 {
 		x.t.Errorf("the server's disk still has %d canaries", n)
 	}
-	next := newTenant(x.t)
-	if found := next.runPod("next", x.A, claims...).sh(`find /volumes -mindepth 2`); found != "" {
+	next := newBareTenant(x.t)
+	if found := next.runPod("next", x.B, claims...).sh(`find /volumes -mindepth 2`); found != "" {
 		x.t.Errorf("the next tenant finds %s", found)
 	}
 }
@@ -193,11 +206,11 @@ func (x *tenant) deleteEight(use func(*tenant, []claim)) {
 	wait()
 
 	x.wantScrubbed(pvs...)
-	if left, n := x.data(), x.canaries(slowShare); len(left) > 0 || n > 0 {
+	if left, n := x.dataOn(x.NFS.Machine), x.canaries(slowShare); len(left) > 0 || n > 0 {
 		x.t.Errorf("the server still has %q, and %d canaries on its disk", left, n)
 	}
-	next := newTenant(x.t)
-	if found := next.runPod("next", x.A, claims...).sh(`find /volumes -mindepth 2`); found != "" {
+	next := newBareTenant(x.t)
+	if found := next.runPod("next", x.B, claims...).sh(`find /volumes -mindepth 2`); found != "" {
 		x.t.Errorf("the next tenant finds %s", found)
 	}
 }

@@ -16,6 +16,9 @@ const (
 	// trial is how much of a nearly full pool a scrub may use up in finding
 	// out whether its overwrites take room at all.
 	trial = 4 << 20
+	// spaceLag is how late a write can show in the free space: btrfs counts it
+	// at its next commit, which comes every 30 s and which no client can force.
+	spaceLag = 35 * time.Second
 )
 
 // room watches free space where an overwrite may take new blocks. A server does
@@ -25,6 +28,34 @@ type room struct {
 	shared atomic.Bool // shared extents were seen
 	low    bool
 	floor  int64 // while low, the free space at which to pause
+
+	unseen    atomic.Int64 // bytes written that the free space may not show yet
+	lastWrite atomic.Int64 // in Unix nanoseconds; 0 once all is committed
+	seenFree  int64        // the free space before those bytes
+	harmless  bool         // writes have been seen to take no room
+}
+
+func (m *room) wrote(bytes int64) {
+	m.unseen.Add(bytes)
+	m.lastWrite.Store(time.Now().UnixNano())
+}
+
+// atWorst is what is free if the latest writes took room, until it is known
+// whether they do.
+func (m *room) atWorst(free int64, now time.Time) int64 {
+	unseen := m.unseen.Load()
+	switch {
+	case m.harmless:
+	case unseen == 0, free > m.seenFree+trial, m.seenFree < chunkSize:
+		m.seenFree = free
+		m.unseen.Store(0)
+	case now.Sub(time.Unix(0, m.lastWrite.Load())) >= spaceLag:
+		m.harmless, m.seenFree = free > m.seenFree-unseen/2, free
+		m.unseen.Store(0)
+	default:
+		return min(free, max(m.seenFree-unseen, 1))
+	}
+	return free
 }
 
 func (r *run) takesRoom() bool { return !r.fs.inPlace || r.room.shared.Load() }
@@ -41,7 +72,7 @@ func (r *run) allowance(ctx context.Context, want int64) (int64, error) {
 		if err := again(func() error { return unix.Fstatfs(r.fd, &fs) }); err != nil {
 			return 0, fmt.Errorf("measure free space: %w", err)
 		}
-		free, size := int64(fs.Bavail)*fs.Bsize, int64(fs.Blocks)*fs.Bsize
+		free, size := r.room.atWorst(int64(fs.Bavail)*fs.Bsize, time.Now()), int64(fs.Blocks)*fs.Bsize
 		margin := min(max(size/20, 4*trial), 1<<30)
 		switch {
 		case size == 0:
@@ -87,6 +118,7 @@ func (r *run) commit() {
 	if fd, err := reopen(r.fd, unix.O_RDONLY); err == nil {
 		_ = unix.Syncfs(fd) // at worst the pause lasts until it commits by itself
 		unix.Close(fd)
+		r.room.lastWrite.Store(0)
 	}
 }
 

@@ -115,6 +115,7 @@ func (t *target) write(ctx context.Context, c extent.Range) error {
 	if err := t.turn(ctx, int(c.Length)); err != nil {
 		return err
 	}
+	defer t.room.wrote(c.Length)
 	err := t.whenThereIsRoom(ctx, func() error {
 		return t.buffers.with(c.Length, func(buf []byte) error {
 			t.pattern.fill(buf, c.Offset)

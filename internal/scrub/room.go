@@ -50,7 +50,7 @@ func (m *room) atWorst(free int64, now time.Time) int64 {
 		m.seenFree = free
 		m.unseen.Store(0)
 	case now.Sub(time.Unix(0, m.lastWrite.Load())) >= spaceLag:
-		m.harmless, m.seenFree = free > m.seenFree-unseen/2, free
+		m.harmless, m.seenFree = unseen >= chunkSize && free > m.seenFree-unseen/2, free
 		m.unseen.Store(0)
 	default:
 		return min(free, max(m.seenFree-unseen, 1))

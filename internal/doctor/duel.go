@@ -49,7 +49,7 @@ func (d Duel) hold(ctx context.Context, site *pool.Site, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // scratch
+	defer os.RemoveAll(dir)
 	if err := os.WriteFile(filepath.Join(dir, lockFile), make([]byte, 4096), 0o600); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func scratchPath(site *pool.Site, name string) string {
 // writable writes where a tenant would: in a directory of mode 0777.
 func writable(site *pool.Site) []finding.Finding {
 	path := scratchPath(site, rand.Text())
-	defer os.RemoveAll(path) //nolint:errcheck // scratch
+	defer os.RemoveAll(path)
 	dir, err := openScratch(path)
 	if err == nil {
 		defer dir.Close()

@@ -40,6 +40,11 @@ func (s *Site) Keys() ([]string, error) { return visible(s.state(recordsDir)) }
 // Entry opens a record's folder, or gives fs.ErrNotExist.
 func (s *Site) Entry(key string) (*Entry, error) {
 	dir, err := os.OpenRoot(s.state(recordsDir, key))
+	// An NFS client may still know the name as a folder that another node has removed.
+	for pause := 10 * time.Millisecond; errors.Is(err, unix.ESTALE) && pause < 2*time.Second; pause *= 3 {
+		time.Sleep(pause)
+		dir, err = os.OpenRoot(s.state(recordsDir, key))
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		// Only a folder of records that is there can say that one is not.
 		if _, err := os.Stat(s.state(recordsDir)); err != nil {

@@ -89,7 +89,7 @@ func FuzzAnIDIsExactlyItsText(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		id, err := ParseID(text)
-		if err == nil && (id.String() != text || len(text) > 128 || strings.Trim(text, "cs-0123456789abcdef") != "") {
+		if err == nil && (id.String() != text || len(text) > 128 || strings.Trim(text, "s-0123456789abcdef") != "") {
 			t.Fatalf("%q parsed as %q", text, id)
 		}
 	})

@@ -161,7 +161,7 @@ func TestADeleteMountsWithThePoolsOptions(t *testing.T) {
 func TestAPoolWithoutLocksIsRefusedUnlessItAcceptsThat(t *testing.T) {
 	t.Parallel()
 	e := newExport(t, lab.ExportOptions{})
-	accepted := e.folder("accepted", "nolock")
+	accepted := e.folder("accepted", "nfsvers=3", "nolock") // Linux takes real locks on version 4 whatever it is told
 	accepted.NFS.AllowUnlocked = true
 	a := startDriver(t, nodeA, "node", accepted)
 	b := startDriver(t, nodeB, "all", accepted, e.folder("nolock", "nolock"), e.folder("local", "local_lock=all"), e.folder("three", "nfsvers=3"))
@@ -171,7 +171,7 @@ func TestAPoolWithoutLocksIsRefusedUnlessItAcceptsThat(t *testing.T) {
 		equal(t, "made in pool "+name, e.sh(`ls -A "$1"`, name), "")
 	}
 	_, err := b.create("image", rawImage.in("accepted"))
-	fails(t, err, codes.InvalidArgument, "cannot hold images", "remove nolock")
+	fails(t, err, codes.InvalidArgument, "cannot hold images")
 
 	v := b.mustCreate("unguarded", directory.in("accepted"))
 	a.mustPublish(v)

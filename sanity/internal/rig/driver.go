@@ -154,7 +154,7 @@ func (d *Driver) TryStart() error {
 	if d.Running() {
 		return errors.New("the driver is running already")
 	}
-	argv := []string{Binary(d.t), "serve", "--endpoint", "unix://" + d.Socket, "--node-id", d.Options.Node}
+	argv := []string{Binary(d.t), "serve", "--endpoint", "unix://" + d.Socket, "--node-id", d.Node}
 	argv = append(append(argv, d.PoolArgs()...), d.Args...)
 	log, err := os.OpenFile(d.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -259,6 +259,6 @@ func (d *Driver) finish() {
 	_ = d.Close()
 	if d.t.Failed() {
 		lines := strings.SplitAfter(d.Log(), "\n")
-		d.t.Logf("the end of the log of %s:\n%s", d.Options.Node, strings.Join(lines[max(0, len(lines)-60):], ""))
+		d.t.Logf("the end of the log of %s:\n%s", d.Node, strings.Join(lines[max(0, len(lines)-60):], ""))
 	}
 }

@@ -6,12 +6,13 @@ LDFLAGS := -s -w -X main.version=$(VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64
 FUZZTIME ?= 30s
 
-# SLOW=1 adds the slowest tests to a suite. RUN=REGEXP picks tests by name.
+# SLOW=1 adds the slowest tests to a suite. RUN=REGEXP picks tests by name,
+# and SUITES the packages of test-nfs.
 TAGS = $(1)$(if $(SLOW),$(comma)slow)
 comma := ,
 # gotestsum ends with each skipped test and what it lacked.
 GOTEST = go tool gotestsum --format=$(or $(FORMAT),pkgname) $(if $(RESULTS),--jsonfile=$(RESULTS)/$@.json) -- \
-	-count=1 -timeout=$(if $(SLOW),4h,30m) $(if $(RUN),-run='$(RUN)')
+	-count=1 -timeout=$(if $(SLOW),4h,1h) $(if $(RUN),-run='$(RUN)')
 # suites gives the packages that have tests only with a build tag.
 suites = $(sort $(dir $(shell grep -rlE '^//go:build .*\b$(1)\b' --include='*_test.go' ./sanity)))
 
@@ -28,10 +29,10 @@ test: ## Run the tests that need only this machine; as root they use real mounts
 	$(GOTEST) -tags=$(call TAGS,host) ./...
 
 test-nfs: ## Run NFS, LVM, encryption and power cuts in QEMU guests
-	$(GOTEST) -p=1 -tags=$(call TAGS,lab) $(call suites,lab)
+	$(GOTEST) -p=2 -tags=$(call TAGS,lab) $(or $(SUITES),$(call suites,lab))
 
 test-cluster: ## Run the chart on a real Kubernetes cluster of QEMU guests
-	$(GOTEST) -p=1 -tags=$(call TAGS,cluster) ./sanity/cluster/
+	$(GOTEST) -parallel=4 -tags=$(call TAGS,cluster) ./sanity/cluster/
 
 cluster-up: ## Start that cluster to try things in
 	go run ./sanity/cluster-up

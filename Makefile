@@ -1,5 +1,7 @@
 # What .ci/install put in place comes ahead of the system's.
 export PATH := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cleanslate/bin:$(PATH):/usr/sbin:/sbin
+# The linter's cache holds absolute paths, so two checkouts must not share one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null || echo v0.0.0-devel)
 LDFLAGS := -s -w -X main.version=$(VERSION)

@@ -28,6 +28,9 @@ func (x *tenant) takeOverFromDeadNode(lease time.Duration) {
 	first.keepWriting()
 	blocks := first.waitWritten()
 
+	// The kubelet does not sync its vol_data.json, and can never remove a target
+	// whose file a power cut has emptied. An older pod's would be on the disk.
+	x.must(x.A.Run(x.ctx, "sync", "--file-system", kube.DefaultKubeletDir))
 	x.mend(x.A)
 	killed := time.Now()
 	x.check(x.A.Kill(x.ctx))

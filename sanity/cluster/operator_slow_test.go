@@ -216,24 +216,8 @@ func TestPrintedPVsBringEveryClaimBackInANewInstallation(t *testing.T) {
 	filled, pvs := first.fill(), x.allBound(claims...)
 	first.stop()
 
-	// All that the cluster knows of the volumes goes. Later tests get its identity back.
-	identity := []string{"--namespace", driverNamespace, "configmap/cleanslate-pins", "secret/cleanslate-signing-key"}
-	saved := x.must(x.Kubectl(x.ctx, append([]string{"get", "-o", "yaml"}, identity...)...))
-	x.uninstall()
-	for _, pv := range pvs {
-		x.retain(pv)
-		x.kubectl("patch", "pv", pv.Name, "--patch", `{"metadata": {"finalizers": null}}`)
-	}
-	x.deleteClaims(claims...)
-	for _, pv := range pvs {
-		x.kubectl("delete", "pv", pv.Name)
-	}
-	x.must(x.Kubectl(x.ctx, append([]string{"delete"}, identity...)...))
-	t.Cleanup(func() {
-		x.uninstall()
-		x.must(x.Kubectl(x.ctx, append([]string{"delete", "--ignore-not-found"}, identity...)...))
-		x.check(x.Apply(x.ctx, saved))
-	})
+	x.forgetInstallation()
+	x.forgetPVs(pvs...)
 	x.ensureInstalled()
 
 	x.wantExplained("image", "other-installation", "kubectl cleanslate manifests")

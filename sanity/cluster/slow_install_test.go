@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
 )
 
@@ -17,6 +19,33 @@ func (x *tenant) installAfresh(args ...string) {
 	x.t.Helper()
 	x.uninstall()
 	x.reinstall(args...)
+}
+
+// forgetInstallation uninstalls, and takes the pins and the signing key away
+// until the end of the test.
+func (x *tenant) forgetInstallation() {
+	x.t.Helper()
+	identity := []string{"--namespace", driverNamespace, "configmap/cleanslate-pins", "secret/cleanslate-signing-key"}
+	saved := x.must(x.Kubectl(x.ctx, append([]string{"get", "-o", "yaml"}, identity...)...))
+	forget := func() {
+		x.uninstall()
+		x.must(x.Kubectl(x.ctx, append([]string{"delete", "--ignore-not-found"}, identity...)...))
+	}
+	forget()
+	x.t.Cleanup(func() {
+		forget()
+		x.check(x.Apply(x.ctx, saved))
+	})
+}
+
+// forgetPVs removes PVs and their claims behind the driver's back.
+func (x *tenant) forgetPVs(pvs ...*corev1.PersistentVolume) {
+	x.t.Helper()
+	for _, pv := range pvs {
+		x.kubectl("patch", "pv", pv.Name, "--patch", `{"metadata": {"finalizers": null}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
+		x.kubectl("delete", "pvc", pv.Spec.ClaimRef.Name)
+		x.kubectl("delete", "pv", pv.Name)
+	}
 }
 
 func (x *tenant) wantInstalled(drivers, classes string) {

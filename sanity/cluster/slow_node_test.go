@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -10,6 +12,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
 )
 
 func TestPodWithFSGroupRestartsOnItsPrivateDirectory(t *testing.T) {
@@ -83,20 +87,50 @@ func TestVolumeLeavesADrainedNodeAndComesBackAfterAReboot(t *testing.T) {
 	x.waitNodeClean(x.A, pvs...)
 }
 
+// shutDown is what an init system does once the kubelet has stopped. It asks no
+// driver: it ends the containers, unmounts, and detaches the loop devices.
+const shutDown = `kill -STOP $(pidof kubelet)
+	echo 1 >/sys/fs/cgroup/kubepods/cgroup.kill
+	until grep -qx 'populated 0' /sys/fs/cgroup/kubepods/cgroup.events; do sleep 1; done
+	findmnt --raw --noheadings --output TARGET | grep "^$1/" | tac | xargs umount
+	losetup --detach-all; sync`
+
+func TestNodeShutsDownUnderAWriterAndLeavesNoLock(t *testing.T) {
+	x := newTenant(t)
+	first := x.runPod("first", x.A, imageAndDirectory()...)
+	filled := first.fill()
+	first.keepWriting()
+	blocks := first.waitWritten()
+
+	x.mend(x.A)
+	ctx, cancel := context.WithTimeout(x.ctx, patience)
+	defer cancel()
+	x.must(x.A.Shell(ctx, shutDown, kube.DefaultKubeletDir))
+	// The node still renews its lease, so only the shutdown can have ended these.
+	x.eventually("the server has no locks", func() error {
+		if locks := x.locks(); locks != "" {
+			return errors.New(locks)
+		}
+		return nil
+	})
+	x.check(x.A.Kill(x.ctx))
+	first.forceDelete()
+	second := x.runPod("second", x.B, first.claims...)
+	second.wantChecksums(filled)
+	second.wantBlocks(first, blocks)
+}
+
 func TestRebuiltNodeRefusesOldVolumesAndServesNewOnes(t *testing.T) {
 	x := newTenant(t)
 	old := claim{name: "old", class: localClass}
 	pv := x.bindWithoutPod(old)
-	t.Cleanup(func() { // no delete can end it
-		x.leave()
-		x.kubectl("patch", "pv", pv.Name, "--patch", `{"metadata": {"finalizers": null}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
-		x.kubectl("delete", "pv", pv.Name, "--wait=false")
-	})
 	x.rebuild(x.A, "")
 
-	x.startPod("old", x.A, old)
+	p := x.startPod("old", x.A, old)
 	x.useAndDelete(x.A, claim{name: "new", class: localClass}, claim{name: "nfs", class: nfsImageClass})
-	x.waitEvent(x.namespace, "old", "FailedMount", "pool")
+	x.waitEvent(x.namespace, p.name, "FailedMount", "pool")
+	p.stop()
+	x.forgetPVs(pv)
 }
 
 func TestDeleteFreesADiskThatADirectoryHasFilled(t *testing.T) {
@@ -191,15 +225,16 @@ func TestRecycleNeverTouchesANewPVOnTheSamePath(t *testing.T) {
 	x.applyStaticPVs(recycle, static)
 	x.bindWithoutPod(claim{name: "next", class: x.namespace})
 	x.must(x.NFS.Shell(x.ctx, `echo new >"$1/data"; chown nobody "$1/data"`, static.path))
-	x.eventually("the old scrub has ended", func() error {
-		if len(x.certificates()) == 0 {
-			return fmt.Errorf("it has no certificate, and the events %v", x.events("default", static.name))
-		}
-		return nil
-	})
+	x.waitEvent("default", static.name, "ScrubFailed", "nothing more is taken")
 	if have := x.must(x.NFS.Shell(x.ctx, `cd "$1"; ls -A; cat data`, static.path)); have != "data\nnew" || x.pv(static.name).Status.Phase != corev1.VolumeBound {
 		t.Errorf("the new PV is %s, with %q", x.pv(static.name).Status.Phase, have)
 	}
+
+	// The old tenant's files are gone, but nothing can vouch for the rest of the PV.
+	if n, signed := x.canaries(foreignShare), x.certificatesOn(x.NFS.Machine); n > 0 || len(signed) > 0 {
+		t.Errorf("the server has %d canaries, and the certificates %+v", n, signed)
+	}
+	x.operate(0, saying("abandoned"), "abandon", c.name, "--reason", "its PV was replaced", "--yes")
 }
 
 func TestRestoreAsAnotherShapeIsRefusedAndOnAnotherNodeIsExplained(t *testing.T) {

@@ -23,10 +23,16 @@ func everyKind() []claim {
 	}
 }
 
+// locks lists those that the server has granted.
+func (x *tenant) locks() string {
+	x.t.Helper()
+	return x.must(x.NFS.Shell(x.ctx, `sed -n '/type: lock/p' /proc/fs/nfsd/clients/*/states`))
+}
+
 // wantLocksHeld asks the server, as a second node would wait two minutes to say no.
 func (x *tenant) wantLocksHeld(claims ...claim) {
 	x.t.Helper()
-	states := x.must(x.NFS.Shell(x.ctx, `cat /proc/fs/nfsd/clients/*/states | grep 'type: lock'`))
+	states := x.locks()
 	for _, c := range claims {
 		id := x.bound(c).Spec.CSI.VolumeHandle
 		if !strings.Contains(states, id[strings.LastIndex(id, "-")+1:]) {

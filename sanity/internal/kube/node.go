@@ -71,6 +71,9 @@ const mountDisks = `
 	mount /dev/vdc "$1"
 	echo 1 >/proc/sys/net/ipv4/ip_forward`
 
+// Under a shared mount, this shows each of a pod's mounts at two paths.
+const bindKubeletDir = `mkdir -p /var/lib/elsewhere "$1"; mount --bind /var/lib/elsewhere "$1"`
+
 // An emulator translates code anew for each address that it is loaded at, and
 // drops its caches at each switch between processes.
 const spareTheEmulator = `
@@ -85,6 +88,7 @@ type node struct {
 	name    string
 	address string
 	pods    string // a subnet
+	bound   bool   // its kubelet's directory is a bind mount
 
 	mu         sync.Mutex // held for whole boots and imports
 	guest      *lab.Guest
@@ -184,6 +188,11 @@ func (n *node) boot(ctx context.Context) (*lab.Guest, error) {
 func (n *node) startServices(ctx context.Context) error {
 	if _, err := n.guest.Shell(ctx, spareTheEmulator+mountDisks, LocalPool); err != nil {
 		return err
+	}
+	if n.bound {
+		if _, err := n.guest.Shell(ctx, bindKubeletDir, n.kubeletDir); err != nil {
+			return err
+		}
 	}
 	_, err := n.guest.Shell(ctx, `mkdir -p /etc/lab/cni; cd /etc/lab
 		printf %s "$1" >containerd.toml; printf %s "$2" >cni/pods.conflist; printf %s "$3" >kubelet.yaml`,

@@ -70,7 +70,7 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	r := &rig{daemons: map[string]daemon{}, archives: map[string]string{}}
 	r.nodes = map[string]*node{
 		nodeA: {rig: r, name: nodeA, address: "10.77.0.11", pods: "10.244.1.0/24"},
-		nodeB: {rig: r, name: nodeB, address: "10.77.0.12", pods: "10.244.2.0/24"},
+		nodeB: {rig: r, name: nodeB, address: "10.77.0.12", pods: "10.244.2.0/24", bound: true},
 	}
 	if r.images, err = builder.Prepare(ctx); err != nil {
 		return nil, err

@@ -1,0 +1,92 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
+)
+
+// reader follows the manual: it runs its shell blocks, with real names in place
+// of the examples, in a directory that has the checkout's deploy/.
+type reader struct {
+	*tenant
+	dir    string
+	unread []string
+	names  []string // an example, then what stands for it
+}
+
+var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+
+func (x *tenant) newReader() *reader {
+	x.t.Helper()
+	r := &reader{tenant: x, dir: x.t.TempDir()}
+	r.name("registry.example.com/cleanslate", kube.Repository)
+	r.name("v0.1.0", kube.Tag)
+	r.name("nas.example.com", kube.NFSAddress)
+
+	pages, err := filepath.Glob(filepath.Join(x.Checkout, "docs", "*.md"))
+	x.check(err)
+	for _, page := range append(pages, filepath.Join(x.Checkout, "README.md")) {
+		text, err := os.ReadFile(page)
+		x.check(err)
+		for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
+			r.unread = append(r.unread, block[1])
+		}
+	}
+
+	x.check(os.Symlink(filepath.Join(x.Checkout, "deploy"), filepath.Join(r.dir, "deploy")))
+	x.check(os.Mkdir(filepath.Join(r.dir, "bin"), 0o755))
+	for _, name := range []string{"cleanslate", "kubectl-cleanslate"} {
+		x.check(os.Symlink(x.pluginPath(), filepath.Join(r.dir, "bin", name)))
+	}
+	return r
+}
+
+func (r *reader) name(example, ours string) { r.names = append([]string{example, ours}, r.names...) }
+
+// take gives the one block that has these words and was not taken before.
+func (r *reader) take(words ...string) string {
+	r.t.Helper()
+	has := func(block string) bool { return containsAll(block, words...) }
+	i := slices.IndexFunc(r.unread, has)
+	if i < 0 || slices.ContainsFunc(r.unread[i+1:], has) {
+		r.t.Fatalf("want one block of the manual with %q among %q", words, r.unread)
+	}
+	block := r.unread[i]
+	r.unread = slices.Delete(r.unread, i, i+1)
+	return strings.NewReplacer(r.names...).Replace(block)
+}
+
+// follow runs a block, says yes to its question, and wants words in what it prints.
+func (r *reader) follow(block string, words ...string) {
+	r.t.Helper()
+	if out := r.sh(r.take(block)); !containsAll(out, words...) {
+		r.t.Fatalf("want %q from the block with %q:\n%s", words, block, out)
+	}
+}
+
+func (r *reader) sh(script string) string {
+	r.t.Helper()
+	cmd := r.Command(r.ctx, "bash", "-euo", "pipefail", "-c", `PATH=$PWD/bin:$PATH; `+script)
+	cmd.Dir, cmd.Stdin = r.dir, strings.NewReader("yes\n")
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		r.t.Fatalf("%s%v\n%s", script, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// on runs a script on a machine, in a directory that has the binary in bin/.
+// What the script mounts goes with it.
+func (r *reader) on(m kube.Machine, script string) string {
+	r.t.Helper()
+	return r.must(m.Shell(r.ctx, `mkdir -p /var/tmp/reader/bin; cd /var/tmp/reader; PATH=$PWD/bin:$PATH
+		ln -sf "$1" bin/cleanslate; ln -sf "$1" bin/kubectl-cleanslate
+		yes yes | unshare --mount sh -ec "$2" 2>&1`, r.pluginPath(), script))
+}

@@ -1,0 +1,137 @@
+//go:build cluster && slow
+
+package cluster
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/lab"
+)
+
+func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
+	x := newTenant(t)
+	x.forgetInstallation()
+	x.must(x.Kubectl(x.ctx, "delete", "namespace", driverNamespace))
+	r := x.newReader()
+	r.name("shop", x.namespace)
+
+	r.installsWithoutNFS()
+	r.losesAPool()
+	x.uninstall()
+
+	share := x.must(x.NFS.NewShare(x.ctx, lab.ExportOptions{Size: 16 << 30, Squash: lab.RootSquash}))
+	r.name("/export/k8s", share)
+	r.sh(r.take("helm install", "nfs.server"))
+	x.waitDriver()
+	r.undoesADeleteAndProvesTheNext()
+	r.movesIn(share)
+	r.uninstalls(share)
+	r.setsUpOtherMachines(share)
+
+	// These build or test the checkout.
+	for _, block := range r.unread {
+		if !regexp.MustCompile(`^(go|make|docker) `).MatchString(block) {
+			t.Errorf("this block of the manual was not run:\n%s", block)
+		}
+	}
+}
+
+func (r *reader) installsWithoutNFS() {
+	r.follow("openssl genpkey", "secret/cleanslate-signing-key created")
+	r.follow("pod-security", "labeled")
+	r.sh(r.take("helm install", "v0.1.0\n"))
+	r.waitDriver()
+	r.follow("helm upgrade", "The scrub waits 72h")
+	r.waitDriver()
+	r.sh(`kubectl cleanslate keys show | cmp - <(openssl pkey -in key.pem -pubout)`)
+
+	r.sh(fmt.Sprintf(`sed 's|docker.io/library/busybox:.*|%s|' deploy/examples/claim.yaml | kubectl apply --namespace %s -f -`, kube.Busybox, r.namespace))
+	writer, example := &pod{tenant: r.tenant, name: "writer"}, claim{name: "data"}
+	writer.waitRunning()
+	writer.stop()
+	pv := r.released(example)
+	r.operateOK("delete", pv.Name, "--now", "--yes")
+}
+
+// released deletes a claim and gives its PV.
+func (r *reader) released(c claim) *corev1.PersistentVolume {
+	r.t.Helper()
+	pv := r.bound(c)
+	r.deleteClaims(c)
+	r.waitPhase(corev1.VolumeReleased, pv.Name)
+	return pv
+}
+
+func (r *reader) losesAPool() {
+	c := claim{name: "db", class: localClass}
+	r.bindWithoutPod(c)
+	r.released(c)
+	// The pods have the pool's directory mounted, so what is in it has to move.
+	const swap = `cd "$1"; mkdir "$2"; mv .cleanslate cleanslate-volumes "$2"`
+	r.must(r.A.Shell(r.ctx, swap, localPool, "../lost"))
+	r.t.Cleanup(func() { r.must(r.A.Shell(r.ctx, swap+`; mv ../lost/.cleanslate ../lost/* .`, localPool, "../replacement")) })
+
+	r.follow("abandon shop/db", "abandoned")
+	r.follow("pools replace", "Dropped the pin")
+	r.bindWithoutPod(claim{name: "new", class: localClass})
+	r.operateOK("delete", r.released(claim{name: "new"}).Name, "--now", "--yes")
+}
+
+func (r *reader) undoesADeleteAndProvesTheNext() {
+	c := claim{name: "db", class: nfsClass}
+	r.bindWithoutPod(c)
+	r.follow("keys show")
+	r.follow("explain shop/db", "db", "locks")
+	r.follow("unhold shop/db", "case 2027-114")
+	r.follow("manifests > pvs.yaml", "persistentvolume/")
+	r.released(c)
+	r.follow("restore shop/db")
+	pv := r.released(c)
+	r.follow("delete shop/db --now", "scrubbed")
+
+	r.name("show PV", "show "+pv.Name)
+	r.follow("keys rotate")
+	r.follow("certificates list", pv.Name)
+	r.follow("report shop")
+	r.follow("--key trusted.pem", "2 of 2")
+	r.sh(`kubectl cleanslate certificates show ` + pv.Name + ` -o json >certificate.json; openssl pkey -pubin -in trusted.pem -out key.pem`)
+	r.follow("openssl pkeyutl", "Signature Verified Successfully")
+}
+
+func (r *reader) movesIn(share string) {
+	r.must(r.NFS.Run(r.ctx, "install", "-d", "-m777", share+"/old-db", share+"/pv0001"))
+	r.follow("cleanslate import", "created")
+	r.applyStaticPVs("", staticPV{"pv0001", share + "/pv0001"})
+	r.follow("reclaim recycle")
+	r.wantExplained("pv0001", "opted-in")
+}
+
+func (r *reader) uninstalls(share string) {
+	r.follow("uninstall --keep", "certificates.tar.gz")
+
+	pv := r.bindWithoutPod(claim{name: "last", class: nfsClass})
+	installation := r.sh(`kubectl cleanslate volumes ` + pv.Name + ` -o yaml | sed -n 's/^ *installation: //p' | tr -d '"'`)
+	r.uninstall()
+	r.name("--installation ID", "--installation "+installation)
+	r.on(r.A.Machine, fmt.Sprintf(`echo 'pools: [{name: nas, nfs: {server: %s, share: %s}}]' >pools.yaml`, kube.NFSAddress, share))
+	r.on(r.A.Machine, r.take("--config pools.yaml"))
+	r.must(r.NFS.Run(r.ctx, "ls", share+"/.cleanslate/certificates/"+pv.Spec.CSI.VolumeHandle+".json"))
+	r.forgetPVs(pv)
+}
+
+func (r *reader) setsUpOtherMachines(share string) {
+	if out := r.on(r.A.Machine, r.take("completion bash")+"/usr/local/bin/kubectl_complete-cleanslate cert"); !strings.Contains(out, "\ncertificates") {
+		r.t.Errorf("the plugin does not complete its commands:\n%s", out)
+	}
+	own := r.must(r.NFS.Run(r.ctx, "realpath", share)) + "/own"
+	r.name("/export/k8s", own)
+	if out := r.on(r.NFS.Machine, r.take("exportfs")+"exportfs -s"); !strings.Contains(out, own) {
+		r.t.Errorf("the server exports\n%s", out)
+	}
+}

@@ -129,7 +129,7 @@ func (e *Estate) explainForeign(ctx context.Context, view View, o plugin.Object)
 	case o.Phase == plugin.Bound || !o.Claimed():
 		return finding.OK.Found("opted-in", "it waits for nothing, and is scrubbed whenever a claim releases it"), nil
 	}
-	warning, err := e.cluster.LastWarning(ctx, o.UID)
+	warning, err := e.cluster.StandingWarning(ctx, o.UID)
 	if warning != "" {
 		return finding.Warning.Found("not-recycled", "the recycler has not scrubbed it: %s", warning).Then("do as that says; the recycler keeps trying"), err
 	}

@@ -141,10 +141,13 @@ func (x *tenant) waitPhase(phase corev1.PersistentVolumePhase, names ...string) 
 	})
 }
 
+// selectedNode is how the scheduler tells the provisioner of its choice.
+const selectedNode = "volume.kubernetes.io/selected-node"
+
 // bindWithoutPod makes a claim and has it provisioned as if for a pod on node A.
 func (x *tenant) bindWithoutPod(c claim) *corev1.PersistentVolume {
 	x.t.Helper()
 	x.createClaims(c)
-	x.kubectl("annotate", "pvc", c.name, "volume.kubernetes.io/selected-node="+x.A.Name)
+	x.kubectl("annotate", "pvc", c.name, selectedNode+"="+x.A.Name)
 	return x.bound(c)
 }

@@ -23,6 +23,9 @@ func TestExplainNamesThePodAndTheNodeThatKeepADeletedClaim(t *testing.T) {
 	x.deleteClaims(ours, foreign)
 	x.wantExplained("ours", "claim-in-use", "stays while pod user uses it", "kubectl delete pod -n "+x.namespace+" user")
 
+	// A refusal that was put right must not pass for the reason later.
+	x.apply(`{apiVersion: v1, kind: Event, metadata: {name: NAMESPACE, namespace: default}, type: Warning, reason: RecycleRefused, message: overlaps,
+  lastTimestamp: "2020-01-01T00:00:00Z", involvedObject: {kind: PersistentVolume, name: %s, uid: %s}}`, static.name, x.pv(static.name).UID)
 	// As an impatient operator would.
 	x.kubectl("patch", "pvc/ours", "pvc/foreign", "--patch", noFinalizers)
 	x.waitPhase(corev1.VolumeReleased, pv.Name, static.name)

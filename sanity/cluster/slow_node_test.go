@@ -142,16 +142,22 @@ func TestDeleteFreesADiskThatADirectoryHasFilled(t *testing.T) {
 	p := x.runPod("hog", x.A, c)
 	pv := x.bound(c)
 	// The tenant's part is small, as a scrub under emulation is slow.
-	x.must(x.A.Shell(x.ctx, `fallocate -l $(($(stat -fc '%f*%S' /var/lib) - 80*1024*1024)) /var/lib/ballast`))
+	p.sh(`dd if=/dev/zero of="$1" bs=1M count=80 conv=fsync status=none`, c.file())
+	plugins := x.driverPods()
 	t.Cleanup(func() { x.must(x.A.Run(x.ctx, "rm", "/var/lib/ballast")) })
-	if out := p.sh(`dd if=/dev/zero of="$1" bs=1M 2>&1 || sync`, c.file()); !strings.Contains(out, "No space left") {
+	if out := x.must(x.A.Shell(x.ctx, `fallocate -l $(($(stat -fc '%a*%S' /var/lib))) /var/lib/ballast; cat /dev/zero 2>&1 >>/var/lib/ballast || sync`)); !strings.Contains(out, "No space left") {
 		t.Fatalf("the disk is not full: %s", out)
 	}
+	x.waitEvent(x.namespace, p.name, "Evicted")
 
 	x.leave()
 	x.waitGone(pv)
-	x.must(x.A.Shell(x.ctx, `ls "$1/.cleanslate/certificates/$2.json"; [ $(stat -fc '%f*%S' /var/lib | xargs -I{} sh -c 'echo $(({}>>20))') -gt 50 ]`,
-		pool, pv.Spec.CSI.VolumeHandle))
+	x.must(x.A.Shell(x.ctx, `ls "$1/.cleanslate/certificates/$2.json"; [ $(($(stat -fc '%f*%S' /var/lib) >> 20)) -gt 50 ]`, pool, pv.Spec.CSI.VolumeHandle))
+	for i, now := range x.driverPods() {
+		if now.UID != plugins[i].UID || now.Status.Phase != corev1.PodRunning {
+			t.Errorf("pod %s is %s, in place of %s", now.Name, now.Status.Phase, plugins[i].Name)
+		}
+	}
 }
 
 func TestBoundPVThatIsDeletedFirstStaysUntilItsCertificate(t *testing.T) {
@@ -237,18 +243,20 @@ func TestRecycleNeverTouchesANewPVOnTheSamePath(t *testing.T) {
 	x.operate(0, saying("abandoned"), "abandon", c.name, "--reason", "its PV was replaced", "--yes")
 }
 
-func TestRestoreAsAnotherShapeIsRefusedAndOnAnotherNodeIsExplained(t *testing.T) {
+func TestRestoreAsAnotherShapeIsRefusedAndOnAnotherNodeIsScheduledAgain(t *testing.T) {
 	t.Parallel()
 	x := newTenant(t)
 	block, ext4 := claim{name: "block", class: localClass, block: true}, claim{name: "ext4", class: "local-ext4"}
 	first := x.runPod("first", x.A, block, ext4)
-	first.fill()
+	filled := first.fill()
 	first.stop()
 	x.snapshot(block, ext4)
 
 	x.startPod("as-filesystem", x.A, claim{name: "as-filesystem", class: ext4.class, restoreOf: block.name})
 	x.startPod("as-xfs", x.A, claim{name: "as-xfs", class: "local-xfs", restoreOf: ext4.name, size: xfsSize})
-	x.startPod("elsewhere", x.B, claim{name: "elsewhere", class: ext4.class, restoreOf: ext4.name})
+	elsewhere := claim{name: "elsewhere", class: ext4.class, restoreOf: ext4.name}
+	x.createClaims(elsewhere)
+	x.kubectl("annotate", "pvc", elsewhere.name, selectedNode+"="+x.B.Name)
 	x.waitEvent(x.namespace, "as-filesystem", "ProvisioningFailed", "mode")
 	x.waitEvent(x.namespace, "as-xfs", "ProvisioningFailed", "cannot become image with xfs")
 	x.waitEvent(x.namespace, "elsewhere", "ProvisioningFailed", "a copy stays on its source's node")
@@ -257,4 +265,12 @@ func TestRestoreAsAnotherShapeIsRefusedAndOnAnotherNodeIsExplained(t *testing.T)
 			t.Errorf("a refused restore left %s", name)
 		}
 	}
+
+	x.eventually("the scheduler may choose again", func() error {
+		if node, chosen := x.claimObject(elsewhere).Annotations[selectedNode]; chosen {
+			return fmt.Errorf("the claim is still for %s", node)
+		}
+		return nil
+	})
+	x.runPod("again", x.A, elsewhere).wantChecksums(filled)
 }

@@ -59,11 +59,23 @@ func (c *Client) Waiting(ctx context.Context, namespace string, pods []string) (
 
 // LastWarning is the message of the latest warning about the object with this UID, or "".
 func (c *Client) LastWarning(ctx context.Context, uid string) (string, error) {
-	list, err := c.core.Events("").List(ctx, metav1.ListOptions{
-		FieldSelector: fields.Set{"involvedObject.uid": uid, "type": corev1.EventTypeWarning}.String(),
-	})
+	e, err := c.lastEvent(ctx, fields.Set{"involvedObject.uid": uid, "type": corev1.EventTypeWarning})
+	return e.Message, err
+}
+
+// StandingWarning is LastWarning, unless better news has come since.
+func (c *Client) StandingWarning(ctx context.Context, uid string) (string, error) {
+	e, err := c.lastEvent(ctx, fields.Set{"involvedObject.uid": uid})
+	if e.Type != corev1.EventTypeWarning {
+		return "", err
+	}
+	return e.Message, err
+}
+
+func (c *Client) lastEvent(ctx context.Context, which fields.Set) (corev1.Event, error) {
+	list, err := c.core.Events("").List(ctx, metav1.ListOptions{FieldSelector: which.String()})
 	if err != nil || len(list.Items) == 0 {
-		return "", failed("list events", err)
+		return corev1.Event{}, failed("list events", err)
 	}
 	at := func(e corev1.Event) time.Time {
 		if e.LastTimestamp.IsZero() {
@@ -71,5 +83,5 @@ func (c *Client) LastWarning(ctx context.Context, uid string) (string, error) {
 		}
 		return e.LastTimestamp.Time
 	}
-	return slices.MaxFunc(list.Items, func(a, b corev1.Event) int { return at(a).Compare(at(b)) }).Message, nil
+	return slices.MaxFunc(list.Items, func(a, b corev1.Event) int { return at(a).Compare(at(b)) }), nil
 }

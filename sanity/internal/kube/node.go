@@ -49,7 +49,8 @@ cgroupDriver: cgroupfs
 containerLogMonitorInterval: 5m
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 cpuManagerReconcilePeriod: 1h
-evictionHard: {memory.available: 50Mi}
+evictionHard: {memory.available: 50Mi, nodefs.available: 2%}
+evictionPressureTransitionPeriod: 1s
 failSwapOn: false
 healthzPort: 0
 imageGCHighThresholdPercent: 100

@@ -20,7 +20,7 @@ type claim struct {
 // secret is one write of a tenant.
 type secret struct {
 	canary audit.Canary
-	// torn is set if the power went while this data was being written or copied.
+	// torn is set if the power went while the tenant was writing this data.
 	// The pool's filesystem may then forget blocks that already hold it.
 	torn    bool
 	holders []*claim
@@ -98,8 +98,6 @@ func (n *tenant) clone(from *claim) *claim {
 		err := n.create(ctx, c, rig.Request{Size: from.Size, FromVolume: from.ID})
 		if err == nil {
 			c.data = from.data
-		} else {
-			from.data.torn = true
 		}
 		return err
 	}})

@@ -137,5 +137,5 @@ func (x *tenant) waitNodeClean(n kube.Node, pvs ...*corev1.PersistentVolume) {
 // putOnServer writes canaries into a directory on NFS, and saves starting a pod.
 func (x *tenant) putOnServer(directory, size string) {
 	x.t.Helper()
-	x.must(x.NFS.Shell(x.ctx, `yes "$3" | head -c "$2" >"$1/data"; chown nobody "$1/data"`, directory, size, x.canary()))
+	x.must(x.NFS.Shell(x.ctx, `yes "$3" | head -c "$2" >"$1/data"; chown nobody: "$1/data"`, directory, size, x.canary()))
 }

@@ -28,7 +28,7 @@ func (b logical) Create(ctx context.Context, v *volume.Volume) error {
 		if err := checkRoom(p.vg, v.Size); err != nil {
 			return err
 		}
-		// A copy starts with its source's count.
+		// What an earlier attempt had zeroed went with its extents.
 		err := v.Update(func(r *volume.Record) error {
 			r.Device.VolumeGroup, r.Device.Cleared = p.vg.UUID, 0
 			return nil
@@ -68,18 +68,15 @@ func zeroRest(ctx context.Context, v *volume.Volume, f *os.File, size int64) err
 		if err := scrub.Zero(ctx, f, from, length, scrub.Options{}); err != nil {
 			return err
 		}
-		if err := setCleared(v, from+length); err != nil {
+		err := v.Update(func(r *volume.Record) error {
+			r.Device.Cleared = from + length
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func setCleared(v *volume.Volume, cleared int64) error {
-	return v.Update(func(r *volume.Record) error {
-		r.Device.Cleared = cleared
-		return nil
-	})
 }
 
 // fit activates the volume and brings it up to the recorded size.

@@ -134,44 +134,6 @@ func openAlone(v *volume.Volume, device sysblock.Name, flag int) (*os.File, erro
 	return f, err
 }
 
-func (b logical) Copy(ctx context.Context, to, from *volume.Volume, locked *os.File) error {
-	if err := checkCopy(to, from, locked); err != nil {
-		return err
-	}
-	source, sourceDevice, err := b.device(ctx, from)
-	if err != nil {
-		return err
-	}
-	target, targetDevice, err := b.device(ctx, to)
-	if err != nil {
-		return err
-	}
-	if source.lv.Size > target.lv.Size {
-		return problem.OutOfRange.Errorf("%s holds %d bytes: ask for at least that", from.Name, source.lv.Size)
-	}
-	src, err := openAlone(from, sourceDevice, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer src.Close()
-	dst, err := openAlone(to, targetDevice, os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	defer dst.Close()
-	// From here on it is not zeros, and a repeated attempt has to make it so again.
-	if err := zeroRest(ctx, to, dst, target.lv.Size); err != nil {
-		return err
-	}
-	if err := setCleared(to, 0); err != nil {
-		return err
-	}
-	if err := eachNonZero(ctx, src, whole(source.lv.Size), source.lv.Size, dst.WriteAt); err != nil {
-		return fmt.Errorf("copy %s: %w", from.Name, err)
-	}
-	return dst.Sync()
-}
-
 func (b logical) Mount(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) error {
 	if err := checkFlags(v.Spec, t.Flags); err != nil {
 		return err

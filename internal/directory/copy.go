@@ -4,17 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
-	"github.com/cleanslate-csi/cleanslate/internal/extent"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/sparse"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
+
+// filesPerBatch share one sync, and each holds three descriptors until then.
+const filesPerBatch = 512
 
 // copier makes each file as its owner, because chown does not get past
 // root_squash. So a new directory is open to all until it is full; nobody else
@@ -22,9 +24,17 @@ import (
 type copier struct {
 	// links holds one more name for each file that has several, so that no
 	// number of them costs memory. It lies in the copy, where a scrub finds it.
-	links  *entry
-	remote bool
-	buffer []byte
+	links      *entry
+	remote     bool
+	data       *sparse.Copier
+	unfinished []unfinished
+}
+
+// unfinished is a file whose data may still be held back. Its attributes have
+// to wait, as a write would change them.
+type unfinished struct {
+	to, from *entry
+	out      *os.File
 }
 
 func (*backing) Copy(ctx context.Context, to, from *volume.Volume, _ *os.File) error {
@@ -38,7 +48,13 @@ func (*backing) Copy(ctx context.Context, to, from *volume.Volume, _ *os.File) e
 		return err
 	}
 	defer target.close()
-	c := copier{remote: to.Site.Remote, buffer: make([]byte, 1<<20)}
+	data, err := sparse.NewCopier()
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	c := copier{remote: to.Site.Remote, data: data}
+	defer c.closeFiles()
 	err = c.root(ctx, target, source, ".cleanslate-links_"+to.ID.Token())
 	if errors.Is(err, fs.ErrPermission) {
 		return problem.Refused.Errorf("%w: the storage denies this even to the file's owner; change its owner or mode, or export with no_root_squash", err)
@@ -67,6 +83,9 @@ func (c *copier) root(ctx context.Context, to, from *entry, linksName string) er
 		return c.links.failed("preparing", err)
 	}
 	if err := from.each(ctx, func(e *entry) error { return c.entry(ctx, to, e) }); err != nil {
+		return err
+	}
+	if err := c.finishFiles(ctx); err != nil {
 		return err
 	}
 	err = c.links.each(ctx, func(e *entry) error { return unix.Unlinkat(c.links.fd, e.name, 0) })
@@ -108,17 +127,17 @@ func (c *copier) entry(ctx context.Context, parent, from *entry) error {
 		return err
 	}
 	defer to.close()
-	switch from.kind() {
-	case unix.S_IFDIR:
+	switch {
+	case from.isDir():
 		err = from.each(ctx, func(e *entry) error { return c.entry(ctx, to, e) })
-	case unix.S_IFREG:
-		err = c.content(ctx, to, from)
-	}
-	if err == nil && linked {
+	case linked:
 		err = from.failed("linking the copy of", from.orOwner(func() error { return unix.Linkat(parent.fd, from.name, c.links.fd, shared, 0) }))
 	}
 	if err != nil {
 		return err
+	}
+	if from.kind() == unix.S_IFREG && from.stat.Size > 0 {
+		return c.content(ctx, to, from)
 	}
 	return copyAttributes(to, from)
 }
@@ -157,47 +176,75 @@ func asOwnerOf(e *entry, fn func() error) error {
 }
 
 func (c *copier) content(ctx context.Context, to, from *entry) error {
-	if from.stat.Size == 0 {
-		return nil
-	}
 	in, err := from.open()
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	return from.failed("copying", asOwnerOf(to, func() error {
-		out, err := os.OpenFile(to.handle(), os.O_WRONLY, 0)
-		if err != nil {
+	f, err := openUnfinished(to, from)
+	if err != nil {
+		return err
+	}
+	c.unfinished = append(c.unfinished, f)
+	asOwner := func(fn func() error) error { return asOwnerOf(to, fn) }
+	err = asOwner(func() error {
+		size := int64(from.stat.Size)
+		if err := f.out.Truncate(size); err != nil {
 			return err
 		}
-		err = c.data(ctx, out, in, int64(from.stat.Size))
-		if err == nil && c.remote {
-			err = out.Sync() // syncfs would not report what the server made of it
-		}
-		return errors.Join(err, out.Close())
-	}))
+		return c.data.File(ctx, sparse.Destination{File: f.out, As: asOwner}, in, size)
+	})
+	if err != nil || len(c.unfinished) < filesPerBatch {
+		return from.failed("copying", err)
+	}
+	return c.finishFiles(ctx)
 }
 
-// data reads and writes by itself: io.Copy would share blocks where it can.
-func (c *copier) data(ctx context.Context, out, in *os.File, size int64) error {
-	for r, err := range extent.Data(int(in.Fd()), 0) {
-		if err != nil {
+func openUnfinished(to, from *entry) (f unfinished, err error) {
+	err = asOwnerOf(to, func() (err error) { f.out, err = os.OpenFile(to.handle(), os.O_WRONLY, 0); return err })
+	if err != nil {
+		return f, to.failed("opening", err)
+	}
+	if f.to, err = to.duplicate(); err == nil {
+		if f.from, err = from.duplicate(); err == nil {
+			return f, nil
+		}
+		f.to.close()
+	}
+	f.out.Close()
+	return f, err
+}
+
+func (c *copier) finishFiles(ctx context.Context) error {
+	defer c.closeFiles()
+	if err := c.data.Flush(ctx); err != nil {
+		return err
+	}
+	for _, f := range c.unfinished {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		for at, end := r.Offset, min(r.End(), size); at < end; at += int64(len(c.buffer)) {
-			if err := ctx.Err(); err != nil {
-				return err
+		err := asOwnerOf(f.to, func() (err error) {
+			if c.remote {
+				err = f.out.Sync() // syncfs would not report what the server made of it
 			}
-			n, err := in.ReadAt(c.buffer[:min(int64(len(c.buffer)), end-at)], at)
-			if err != nil && !errors.Is(err, io.EOF) {
-				return err
-			}
-			for run := range extent.NonZero(c.buffer[:n], at) {
-				if _, err := out.WriteAt(c.buffer[run.Offset-at:run.End()-at], run.Offset); err != nil {
-					return err
-				}
-			}
+			return errors.Join(err, f.out.Close())
+		})
+		if err != nil {
+			return f.from.failed("copying", err)
+		}
+		if err := copyAttributes(f.to, f.from); err != nil {
+			return err
 		}
 	}
-	return out.Truncate(size)
+	return nil
+}
+
+func (c *copier) closeFiles() {
+	for _, f := range c.unfinished {
+		f.out.Close()
+		f.to.close()
+		f.from.close()
+	}
+	c.unfinished = nil
 }

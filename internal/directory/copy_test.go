@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,6 +40,24 @@ func TestACopyEqualsItsSource(t *testing.T) {
 		if _, err := unix.Lgetxattr(filepath.Join(to.Path(), path), name, value); err != nil || string(value) != long {
 			t.Errorf("%s of %s: %v", name, path, err)
 		}
+	}
+}
+
+func TestACopyOfSeveralBatchesOfFilesIsWholeAndLeavesNoneOpen(t *testing.T) {
+	site := ext4Site(t)
+	from, to := created(t, site, 1), created(t, site, 2)
+	for i := range 2*filesPerBatch + 1 {
+		name := strconv.Itoa(i)
+		check(t, os.WriteFile(filepath.Join(from.Path(), name), []byte(name), 0o444))
+	}
+	before := names(t, "/proc/self/fd")
+	check(t, New().Copy(t.Context(), to, from, nil))
+	if after := names(t, "/proc/self/fd"); len(after) > len(before) {
+		t.Errorf("open before: %s, and after: %s", before, after)
+	}
+	const describe = `stat -c '%n %a %y' *; cksum *`
+	if shell(t, to.Path(), describe) != shell(t, from.Path(), describe) {
+		t.Error("the copy differs from its source")
 	}
 }
 

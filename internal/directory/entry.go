@@ -65,6 +65,13 @@ func (e *entry) subdirectory(name string) (*entry, error) {
 	return c, nil
 }
 
+// duplicate pins the same file for longer than e does.
+func (e *entry) duplicate() (_ *entry, err error) {
+	d := *e
+	d.fd, err = unix.FcntlInt(uintptr(e.fd), unix.F_DUPFD_CLOEXEC, 0)
+	return &d, e.failed("holding", err)
+}
+
 func (e *entry) close()        { unix.Close(e.fd) }
 func (e *entry) kind() uint32  { return uint32(e.stat.Mode) & unix.S_IFMT }
 func (e *entry) mode() uint32  { return uint32(e.stat.Mode) &^ unix.S_IFMT }

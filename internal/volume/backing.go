@@ -34,8 +34,10 @@ type Backing interface {
 	Assess(ctx context.Context, site *pool.Site, spec Spec, flags []string) (certificate.Assurance, error)
 	// Create makes empty storage of v.Size, durably.
 	Create(ctx context.Context, v *Volume) error
-	// Copy fills what Create made with from's data, durably and sharing no
-	// blocks. locked holds from's lock, or is nil if a copy in use was allowed.
+	// Copy fills what Create has just made, of the same backing and unencrypted,
+	// with from's data, durably and sharing no blocks. One that was cut off is
+	// scrubbed and freed before the next. locked holds from's lock; it is nil
+	// only for a directory that may be copied in use.
 	Copy(ctx context.Context, to, from *Volume, locked *os.File) error
 	// Mount makes the volume appear at a target that is not yet mounted. held is
 	// the loop device that carries the lock, open for the length of the call.

@@ -95,7 +95,7 @@ type Record struct {
 }
 
 // Device is what a backing with a block device has to remember for good. A
-// copy starts with its source's.
+// copy takes its source's SectorSize and Formatted.
 type Device struct {
 	SectorSize  int    `json:"sectorSize,omitempty"`
 	Formatted   bool   `json:"formatted,omitempty"`    // the filesystem, or for Block the encryption header, is made

@@ -132,6 +132,9 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	if movedOn = r.stillReleased(ctx, v.Record); movedOn != nil {
 		return movedOn, nil
 	}
+	if err := noteRootMode(v, root); err != nil {
+		return nil, err
+	}
 	// Gathering can take minutes, or wait that long for its turn.
 	asked, throttle := time.Now(), o.Throttle
 	o.Throttle = func(ctx context.Context, bytes int) error {
@@ -148,7 +151,26 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	if err = scrub.Gather(ctx, dir, privateFolder(v), o); movedOn != nil {
 		return movedOn, nil
 	}
-	return nil, err
+	return nil, errors.Join(err, restoreRootMode(v, root))
+}
+
+// noteRootMode outlasts a gathering that is killed while it has the root opened up.
+func noteRootMode(v *volume.Volume, root *entry) error {
+	if v.Scrub.RootMode != 0 {
+		return nil
+	}
+	return v.Update(func(r *volume.Record) error {
+		r.Scrub.RootMode = cmp.Or(r.Scrub.RootMode, root.stat.Mode)
+		return nil
+	})
+}
+
+func restoreRootMode(v *volume.Volume, root *entry) error {
+	if root.stat.Mode == v.Scrub.RootMode {
+		return nil
+	}
+	mode := uint32(v.Scrub.RootMode) &^ unix.S_IFMT
+	return root.failed("restoring the mode of", root.orOwner(func() error { return unix.Chmod(root.handle(), mode) }))
 }
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }

@@ -2,13 +2,18 @@ package directory
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
@@ -19,6 +24,9 @@ func foreign(t *testing.T, script string) *volume.Volume {
 	v.Foreign.Path = filepath.Join(t.TempDir(), "pv")
 	check(t, os.Mkdir(v.Foreign.Path, 0o750))
 	shell(t, v.Foreign.Path, script)
+	var root unix.Stat_t
+	check(t, unix.Stat(v.Foreign.Path, &root))
+	v.Scrub.RootMode = uint16(root.Mode) // as there is no stored record to note it in
 	return v
 }
 
@@ -49,6 +57,41 @@ func TestRecyclingKeepsOnlyTheRoot(t *testing.T) {
 	if _, _, err := e.Scrub(t.Context(), v, nil, scrub.Options{}); err == nil {
 		t.Error("a root that is not there was scrubbed")
 	}
+}
+
+func TestARootThatAnInterruptedGatheringOpenedUpGetsItsModeBack(t *testing.T) {
+	root, state := foreign(t, "echo old >file; chmod 2750 .").Foreign.Path, t.TempDir()
+	killed := errors.New("killed")
+	_, key, err := ed25519.GenerateKey(nil)
+	check(t, err)
+	c, pins := config.Pool{Name: "pool", Directory: t.TempDir()}, pool.PinDir(state)
+	recycle := func(e volume.Eraser) error {
+		_, err := volume.New(volume.Options{
+			Node: "node", StateDir: state, Recycler: e, Installation: pins.Installation,
+			Pools:      []*volume.Pool{{Pool: pool.New(c, pool.Directory(c.Directory), pins, pool.Founder)}},
+			SigningKey: func(context.Context) (ed25519.PrivateKey, error) { return key, nil },
+		}).Recycle(t.Context(), "", volume.Tenancy{PV: "pv", Foreign: volume.Foreign{Path: root, PVUID: "uid"}})
+		return err
+	}
+	if err := recycle(interrupted{recycler(new(error)), killed}); !errors.Is(err, killed) {
+		t.Fatalf("got %v", err)
+	}
+	shell(t, root, "chmod 00777 .") // as a move under root_squash leaves it, if it is killed
+	check(t, recycle(recycler(new(error))))
+	if got := shell(t, root, "ls -A; stat -c %a ."); got != "2750\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+// interrupted fails at the first entry that it gathers.
+type interrupted struct {
+	volume.Eraser
+	cause error
+}
+
+func (e interrupted) Scrub(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
+	o.Throttle = func(context.Context, int) error { return e.cause }
+	return e.Eraser.Scrub(ctx, v, locked, o)
 }
 
 func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {

@@ -202,6 +202,7 @@ func TestAForeignDirectoryIsRecycledThroughAVisit(t *testing.T) {
 	}, func(context.Context, volume.Record) error { return nil })
 	v := newVolume(t, &pool.Site{}, 1)
 	v.Foreign = volume.Foreign{Server: export.Server, Path: export.Share + "/pv", MountOptions: []string{"ro"}}
+	v.Scrub.RootMode = unix.S_IFDIR | 0o755 // as there is no stored record to note it in
 	_, _, err := eraser.Scrub(t.Context(), v, nil, scrub.Options{})
 	lab.Require(t, errors.Join(err, eraser.Free(t.Context(), v)))
 	if got := shell(t, e.Dir, "ls -A pv; stat -c '%u %a' pv"); got != "27 755" {

@@ -13,15 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	recoverLostLocks = "/sys/module/nfs/parameters/recover_lost_locks"
-	moduleIdentifier = "/sys/module/nfs/parameters/nfs4_unique_id"
-	clientIdentifier = "/sys/fs/nfs/net/nfs_client/identifier"
-	bootID           = "/proc/sys/kernel/random/boot_id"
-
-	// usualLease stands in where the kernel does not show the server's.
-	usualLease = 90 * time.Second
-)
+// usualLease stands in where the kernel does not show the server's.
+const usualLease = 90 * time.Second
 
 // mounted is an NFS mount as the kernel describes it.
 type mounted struct {
@@ -82,10 +75,4 @@ func leaseIn(mountstats, path string) time.Duration {
 		}
 	}
 	return usualLease
-}
-
-// kernelSetting is empty for a setting that is absent or unset.
-func kernelSetting(path string) string {
-	text, _ := os.ReadFile(path)
-	return strings.TrimPrefix(strings.TrimSpace(string(text)), "(null)")
 }

@@ -106,16 +106,3 @@ func TestAMountPointHasOneHolder(t *testing.T) {
 	}
 	held.unlock()
 }
-
-func TestAnIdentityStaysWithItsFirstNode(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "client.json")
-	for _, c := range []struct {
-		node, instance string
-		clash          bool
-	}{{"a", "boot 1", false}, {"b", "boot 2", true}, {"a", "boot 3", false}, {"renamed", "boot 3", false}, {"b", "boot 1", true}} {
-		us := client{Format: clientFormat, HostName: "h", Node: c.node, Instance: c.instance}
-		if owner, err := us.claim(file); err != nil || us.clashesWith(owner) != c.clash {
-			t.Errorf("%+v: owner %+v, %v", c, owner, err)
-		}
-	}
-}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
 	"github.com/cleanslate-csi/cleanslate/internal/config"
+	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
@@ -56,7 +57,7 @@ func (s *source) Reach(ctx context.Context) (pool.Location, error) {
 		Remote:       true,
 		Lease:        s.current.lease,
 		Unlocked:     s.all().localLocks() != "",
-		Unfenced:     s.all().unfenced(kernelSetting(recoverLostLocks)),
+		Unfenced:     s.all().unfenced(nfsclient.RecoverLostLocks()),
 		MountOptions: s.all(),
 	}, nil
 }

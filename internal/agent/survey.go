@@ -10,9 +10,9 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/attachment"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
+	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
-	"github.com/cleanslate-csi/cleanslate/nfs"
 )
 
 // survey looks at the pools side by side, so that one that hangs delays no other.
@@ -82,7 +82,7 @@ func (s *Pool) takeStock(ctx context.Context, p *volume.Pool) error {
 }
 
 func (s Pool) withCertificates(site *pool.Site, r Request) (Pool, error) {
-	s.Exported = nfs.HasClients(filepath.Join(site.Root, pool.StateDir))
+	s.Exported = nfsclient.AnyIn(filepath.Join(site.Root, pool.StateDir))
 	recorded := map[volume.ID]bool{}
 	for _, v := range s.Volumes {
 		recorded[v.ID] = true

@@ -16,10 +16,10 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/finding"
 	"github.com/cleanslate-csi/cleanslate/internal/loop"
+	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
-	"github.com/cleanslate-csi/cleanslate/nfs"
 )
 
 // Exam says what to try beyond the pools.
@@ -53,7 +53,8 @@ func Examine(ctx context.Context, node string, pools []*volume.Pool, e Exam) (r 
 	for i, p := range pools {
 		wg.Go(func() { found[i] = finding.About("pool "+p.Config.Name+" on "+node, examinePool(ctx, node, p, e)...) })
 		if p.Config.NFS != nil {
-			r.Client, r.Instance = nfs.Identity()
+			us := nfsclient.This(node)
+			r.Client, r.Instance = us.Identity(), us.Instance
 		}
 	}
 	var host []finding.Finding

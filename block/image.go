@@ -14,7 +14,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/luks"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
-	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
@@ -41,11 +40,7 @@ func (b image) Assess(_ context.Context, site *pool.Site, spec volume.Spec, flag
 	if err := checkFlags(spec, flags); err != nil {
 		return "", err
 	}
-	caveats, err := scrub.Assess(site.DataDir())
-	if err != nil {
-		return "", err
-	}
-	return volume.Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
+	return volume.AssessOverwrite(site)
 }
 
 func checkFenced(site *pool.Site) error {
@@ -132,9 +127,6 @@ func fit(v *volume.Volume, held *loop.Device) error {
 func (b image) Mount(ctx context.Context, v *volume.Volume, held *loop.Device, t volume.Target) error {
 	if err := errors.Join(checkFenced(v.Site), checkFlags(v.Spec, t.Flags)); err != nil {
 		return err
-	}
-	if v.Site.Remote && !held.DirectIO() {
-		return problem.Refused.Errorf("this kernel gives no direct I/O to %s, so a write could outlive the node's lock: use a directory volume", v.ImagePath())
 	}
 	if err := fit(v, held); errors.Is(err, problem.OutOfRange) {
 		keepSize(v, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
 	"github.com/cleanslate-csi/cleanslate/internal/printable"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 func newCertificates() *cobra.Command {
@@ -85,7 +86,7 @@ func newCertificatesList() *cobra.Command {
 			defer t.end()
 			t.row("FINISHED", "VOLUME", "CLAIM", "POOL", "OUTCOME", "ASSURANCE", "VERIFIED", "ID")
 			for _, c := range all {
-				t.row(timeText(c.Finished), orDash(c.Volume), claimText(c.Namespace, c.Claim), orDash(c.Pool), string(c.Outcome), string(c.Assurance), bytesText(c.BytesVerified), c.ID)
+				t.row(timeText(c.Finished), orDash(c.Volume), claimText(c.Namespace, c.Claim), orDash(c.Pool), string(c.Outcome), string(c.Assurance), units.Bytes(c.BytesVerified), c.ID)
 			}
 		}))...)
 	})

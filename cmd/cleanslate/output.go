@@ -11,6 +11,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/printable"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 // table lines up cells, each of which may be a user's text.
@@ -34,13 +35,11 @@ func (t table) field(label, value string) {
 
 func (t table) end() { _ = t.w.Flush() }
 
-func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-
 func amountText(bytes, files int64) string {
 	if files == 1 {
-		return bytesText(bytes) + " in 1 file"
+		return units.Bytes(bytes) + " in 1 file"
 	}
-	return fmt.Sprintf("%s in %s files", bytesText(bytes), humanize.Comma(files))
+	return fmt.Sprintf("%s in %s files", units.Bytes(bytes), humanize.Comma(files))
 }
 
 func timeText(t time.Time) string {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 func newPools() *cobra.Command {
@@ -26,7 +27,7 @@ func newPoolsList() *cobra.Command {
 			defer t.end()
 			t.row("NAME", "NODE", "LOCATION", "IDENTITY", "FREE", "AVAILABLE", "STATE")
 			for _, p := range view.Pools {
-				free, available := bytesText(p.Space.Free), bytesText(p.Space.Available)
+				free, available := units.Bytes(p.Space.Free), units.Bytes(p.Space.Available)
 				if p.Error != "" {
 					free, available = "-", "-"
 				}

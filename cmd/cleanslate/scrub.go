@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
@@ -16,6 +15,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/progress"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 type scrubFlags struct {
@@ -48,7 +48,7 @@ func (f scrubFlags) scrub(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%q holds %d files in %s.\n", plan.Path, plan.Files, humanize.IBytes(uint64(plan.Bytes)))
+	fmt.Fprintf(out, "%q holds %d files in %s.\n", plan.Path, plan.Files, units.Bytes(plan.Bytes))
 	if f.dryRun {
 		fmt.Fprintln(out, "A scrub would overwrite and remove them. Nothing was changed.")
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 func newUninstall() *cobra.Command {
@@ -73,7 +74,7 @@ func showPlan(cmd *cobra.Command, e *estate.Estate, plan estate.Plan) {
 		case f.Why != "":
 			fate = "keep: " + f.Why
 		}
-		t.row(v.Name, orDash(v.Kind), claimText(v.Namespace, v.Claim), poolText(e, v.Pool, v.Node), bytesText(v.SizeBytes), fate)
+		t.row(v.Name, orDash(v.Kind), claimText(v.Namespace, v.Claim), poolText(e, v.Pool, v.Node), units.Bytes(v.SizeBytes), fate)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 func newVolumes() *cobra.Command {
@@ -90,7 +91,7 @@ func showVolumes(w io.Writer, e *estate.Estate, view estate.View) {
 	for _, v := range view.Volumes {
 		size := "-"
 		if v.SizeBytes > 0 {
-			size = bytesText(v.SizeBytes)
+			size = units.Bytes(v.SizeBytes)
 		}
 		t.row(v.Name, claimText(v.Namespace, v.Claim), poolText(e, v.Pool, v.Node), orDash(v.Backing), size, v.State, orDash(strings.Join(v.Holders, ",")), orDash(notes(v)))
 		findings += len(v.Findings)
@@ -127,9 +128,9 @@ func notes(v estate.Volume) string {
 }
 
 func progressText(s estate.Scrub) string {
-	text := bytesText(s.Bytes)
+	text := units.Bytes(s.Bytes)
 	if s.TotalBytes > 0 {
-		text += " of " + bytesText(s.TotalBytes)
+		text += " of " + units.Bytes(s.TotalBytes)
 	}
 	if s.SecondsLeft > 0 {
 		text += ", " + (time.Duration(s.SecondsLeft) * time.Second).String() + " left"

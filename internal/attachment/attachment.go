@@ -25,7 +25,6 @@ import (
 // Attachment is one volume on this host, at the time of Find.
 type Attachment struct {
 	Lock    string // the loop device that carries the lock, or ""
-	Shared  bool   // that device is read-only, so the lock is a shared one
 	Targets []Target
 	// Foreign lists loop devices that someone else put on the volume's file.
 	// They carry no lock, and are never used or detached.
@@ -44,7 +43,6 @@ type Attachment struct {
 type Target struct {
 	Path     string
 	ReadOnly bool
-	Raw      bool          // a device node, not a filesystem
 	Device   sysblock.Name // what is mounted; "" for a directory volume
 	Options  []string      // of the filesystem
 }
@@ -131,7 +129,7 @@ func (a *Attachment) findLoops() error {
 		}
 	}
 	if len(a.locks) > 0 {
-		a.Lock, a.Shared = string(a.locks[0].name), a.locks[0].name.Is("ro")
+		a.Lock = string(a.locks[0].name)
 	}
 	lower := a.devices()
 	for _, d := range rest {
@@ -188,7 +186,7 @@ func (a *Attachment) targetsIn(table []mounts.Mount) ([]Target, error) {
 		switch {
 		case t.Device != "":
 		case strings.HasSuffix(m.FSType, "tmpfs") && slices.Contains(devices, node):
-			t.Device, t.Raw = node, true
+			t.Device = node
 		case a.within(m.Root):
 		case strings.HasPrefix(m.FSType, "nfs") && a.within(m.Source):
 		default:

@@ -74,7 +74,7 @@ func TestDevicesStayWhileATargetNeedsThem(t *testing.T) {
 	for _, name := range []string{"ro1", "ro2"} {
 		must(t, mounts.Bind(f.attach(f.lock, true), filepath.Join(f.dir, name), true, nil))
 	}
-	if target, ok := f.find().At(filepath.Join(f.dir, "ro1")); !ok || !target.Raw || !target.ReadOnly {
+	if target, ok := f.find().At(filepath.Join(f.dir, "ro1")); !ok || target.Device == "" || !target.ReadOnly {
 		t.Errorf("found %+v", target)
 	}
 	if got := [...]int{f.drop("ro1"), f.drop("rw"), f.drop("ro2")}; got != [...]int{2, 2, 0} {

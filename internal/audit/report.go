@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/printable"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 // Report says what has become of a tenant's data. Its JSON is a permanent format.
@@ -94,7 +93,7 @@ var page string
 // WriteHTML writes one page that needs no other file and runs no script.
 func (r Report) WriteHTML(w io.Writer) error {
 	t, err := template.New("report").Funcs(template.FuncMap{
-		"bytes": func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
+		"bytes": units.Bytes,
 		"time":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
 		"text":  printable.Line,
 		"other": func(installation string) bool {

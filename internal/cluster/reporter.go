@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/cleanslate-csi/cleanslate/internal/names"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -90,7 +90,7 @@ func (n *Reporter) Observe(e volume.Event) {
 		c := e.Certificate
 		e.What = "ScrubFinished" // Released means something else on a PV
 		n.tell(e, corev1.EventTypeNormal, fmt.Sprintf("Certificate %s: %s, with assurance %s; %s overwritten and read back",
-			c.ID, c.Outcome, c.Assurance, humanize.IBytes(uint64(c.BytesVerified))))
+			c.ID, c.Outcome, c.Assurance, units.Bytes(c.BytesVerified)))
 		if r.Kind == volume.KindVolume && time.Since(r.Scrub.Started) > longScrub {
 			n.wakeAt(r, time.Now())
 		}

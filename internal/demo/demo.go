@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/dustin/go-humanize"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
@@ -25,6 +24,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/host"
 	"github.com/cleanslate-csi/cleanslate/internal/names"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -71,7 +71,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer func() { err = errors.Join(err, stop()) }()
 
 	d.say("The driver is serving a temporary pool in %s.", d.dir)
-	d.say("Each volume gets %d files (%s) from %s.", d.files.count, humanize.IBytes(uint64(d.files.bytes)), d.files.origin)
+	d.say("Each volume gets %d files (%s) from %s.", d.files.count, units.Bytes(d.files.bytes), d.files.origin)
 	if d.files.unreadable > 0 {
 		d.say("%d entries there cannot be read, and are left out.", d.files.unreadable)
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/mounts"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
-	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -44,11 +43,7 @@ func (*backing) Assess(_ context.Context, site *pool.Site, spec volume.Spec, fla
 	if _, err := bindFlags(site, flags); err != nil {
 		return "", err
 	}
-	caveats, err := scrub.Assess(site.DataDir())
-	if err != nil {
-		return "", err
-	}
-	return volume.Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
+	return volume.AssessOverwrite(site)
 }
 
 func (*backing) Create(_ context.Context, v *volume.Volume) error {
@@ -118,7 +113,7 @@ func openRoot(v *volume.Volume) (*entry, error) {
 }
 
 func outOfSpace(err error) error {
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if pool.Full(err) {
 		return problem.NoSpace.Errorf("%w: make room in the pool", err)
 	}
 	return err

@@ -7,13 +7,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
 
 // maxDepth bounds the descriptors and memory of a walk. A scrub has no such limit.
@@ -187,11 +187,12 @@ func (e *entry) survey(ctx context.Context, visit func(*entry) error) error {
 }
 
 func (e *entry) namedLikeSnapshots() bool {
-	return e.isDir() && slices.Contains([]string{".snapshot", ".snapshots", "~snapshot", "#snapshot", ".zfs", ".ckpt", "@Recently-Snapshot"}, e.name)
+	return e.isDir() && scrub.SnapshotName(e.name)
 }
 
 // isServerSnapshots tells the server's directory from a tenant's of the same
-// name: even its owner cannot set the times that it already has.
+// name: even its owner cannot set the times that it already has. The scrub's
+// test would add an entry, which a volume that is still live must not see.
 func (e *entry) isServerSnapshots() bool {
 	if !e.namedLikeSnapshots() {
 		return false

@@ -196,7 +196,7 @@ func (r *run) gather(ctx context.Context, from, to *node, path, private string) 
 		n, err := from.child(name, from.force)
 		switch {
 		case err != nil:
-		case kind(&n.st) == unix.S_IFDIR && snapshotName(name) && isSnapshot(from, n, name):
+		case kind(&n.st) == unix.S_IFDIR && SnapshotName(name) && isSnapshot(from, n, name):
 		case n.mountedIn(from):
 			err = errMounted
 		default:

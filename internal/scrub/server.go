@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// snapshotName reports whether storage servers show snapshots under this name.
-func snapshotName(name string) bool {
+// SnapshotName reports whether storage servers show snapshots under this name.
+func SnapshotName(name string) bool {
 	switch name {
 	case ".snapshot", ".snapshots", "~snapshot", "#snapshot", "@Recently-Snapshot", ".zfs", ".ckpt":
 		return true

@@ -73,7 +73,7 @@ func (r *run) count(ctx context.Context, d *node, depth int, sum *tally) error {
 			links := float64(max(st.Nlink, 1))
 			sum.files += 1 / links
 			sum.bytes += float64(st.Blocks) * 512 / links
-		case kind(&st) == unix.S_IFDIR && (!snapshotName(name) || r.fs.inPlace):
+		case kind(&st) == unix.S_IFDIR && (!SnapshotName(name) || r.fs.inPlace):
 			err = r.countBelow(ctx, d, l, name, depth, sum)
 		}
 		if err != nil {

@@ -187,7 +187,7 @@ func (t *tree) descend(ctx context.Context, d *folder, name string) error {
 		return t.enqueue(ctx, d, name)
 	}
 	switch {
-	case (snapshotName(name) || d.shelf) && isSnapshot(d.node, n, name):
+	case (SnapshotName(name) || d.shelf) && isSnapshot(d.node, n, name):
 		n.close()
 		t.note(ServerSnapshots)
 		d.keeps = true
@@ -208,7 +208,7 @@ func (t *tree) descend(ctx context.Context, d *folder, name string) error {
 	if n.frozen() {
 		n.loosen()
 	}
-	sub := &folder{node: n, parent: d, name: name, depth: d.depth + 1, holds: 1, shelf: snapshotName(name)}
+	sub := &folder{node: n, parent: d, name: name, depth: d.depth + 1, holds: 1, shelf: SnapshotName(name)}
 	d.holds++
 	t.folders++
 	err = t.walk(ctx, sub)

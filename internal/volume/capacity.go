@@ -10,6 +10,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 // Capacity is the largest volume that a class could get now. A class that
@@ -26,7 +27,11 @@ func (l *Lifecycle) Capacity(ctx context.Context, parameters map[string]string) 
 	}
 	return pool.Do(ctx, p.Pool, func(site *pool.Site) (int64, error) {
 		at := place{p, site}
-		if _, _, err := at.plan(ctx, c, nil); errors.Is(err, problem.Invalid) {
+		b, spec, err := p.choose(c, nil)
+		if err == nil {
+			err = at.check(ctx, b, spec, nil)
+		}
+		if errors.Is(err, problem.Invalid) {
 			return MaxSize, nil
 		}
 		room, err := at.room(ctx)
@@ -144,7 +149,7 @@ func (v *Volume) admit(ctx context.Context, traits Traits, size, before int64) e
 			fix += ", or set the pool's overcommit"
 		}
 		err = problem.NoSpace.Errorf("%s needs %s, and pool %s has %s that is neither used nor promised: %s",
-			v, bytesText(more), v.Site.Name, bytesText(room+more-unpromised), fix)
+			v, units.Bytes(more), v.Site.Name, units.Bytes(room+more-unpromised), fix)
 	}
 	if err != nil && unpromised == 0 && before != 0 {
 		return errors.Join(err, v.Site.Promise(pool.Promise{ID: promise.ID, Bytes: before}, size))

@@ -48,9 +48,8 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (Record, error) {
 	if at.site, err = p.Open(ctx); err != nil {
 		return Record{}, err
 	}
-	if _, err := pool.Do(ctx, p.Pool, func(*pool.Site) (Spec, error) {
-		_, spec, err := at.plan(ctx, r.Class, r.Uses)
-		return spec, err
+	if _, err := pool.Do(ctx, p.Pool, func(*pool.Site) (struct{}, error) {
+		return struct{}{}, at.check(ctx, b, spec, r.Uses)
 	}); err != nil {
 		return Record{}, err
 	}

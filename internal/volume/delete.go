@@ -12,6 +12,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 // ErrNotEmpty is Free's answer when data has appeared since the scrub.
@@ -219,9 +220,9 @@ func (s Scrub) Progress() scrub.Progress {
 
 // ProgressText puts progress into words.
 func ProgressText(p scrub.Progress) string {
-	text := bytesText(p.Bytes)
+	text := units.Bytes(p.Bytes)
 	if p.Total > 0 {
-		text += fmt.Sprintf(" of %s (%d%%)", bytesText(p.Total), min(int64(100*float64(p.Bytes)/float64(p.Total)), 99))
+		text += fmt.Sprintf(" of %s (%d%%)", units.Bytes(p.Total), min(int64(100*float64(p.Bytes)/float64(p.Total)), 99))
 	}
 	text += " overwritten and read back"
 	if p.Files > 0 {

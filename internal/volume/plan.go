@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
 
 const (
@@ -29,7 +28,7 @@ func (r Range) size(traits Traits, fsType string, otherwise int64) (int64, error
 		return 0, problem.Invalid.Errorf("no size is at least %d and at most %d bytes: correct the range", r.Least, r.Most)
 	}
 	if r.Least > MaxSize {
-		return 0, problem.OutOfRange.Errorf("%s is more than the limit of %s: ask for less", bytesText(r.Least), bytesText(MaxSize))
+		return 0, problem.OutOfRange.Errorf("%s is more than the limit of %s: ask for less", units.Bytes(r.Least), units.Bytes(MaxSize))
 	}
 	unit, size := max(traits.Unit, 1), r.Least
 	if size == 0 {
@@ -44,8 +43,6 @@ func (r Range) size(traits Traits, fsType string, otherwise int64) (int64, error
 	}
 	return size, nil
 }
-
-func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // choose settles how a pool would hold a volume for these uses, or refuses.
 func (p *Pool) choose(c Class, uses []Target) (Backing, Spec, error) {
@@ -123,25 +120,21 @@ func (at place) serves(ctx context.Context, b Backing, spec Spec, use Target) er
 	return err
 }
 
-// plan is choose, and every check that needs the pool but not its free space.
-func (at place) plan(ctx context.Context, c Class, uses []Target) (Backing, Spec, error) {
-	b, spec, err := at.choose(c, uses)
-	if err != nil {
-		return nil, Spec{}, err
-	}
+// check is every refusal of a new volume that needs the pool but not its free space.
+func (at place) check(ctx context.Context, b Backing, spec Spec, uses []Target) error {
 	for _, use := range uses {
 		if err := at.serves(ctx, b, spec, use); err != nil {
-			return nil, Spec{}, err
+			return err
 		}
 	}
 	if spec.MinAssurance == "" {
-		return b, spec, nil
+		return nil
 	}
 	best, err := b.Assess(ctx, at.site, spec, nil)
 	if err == nil && !best.Meets(spec.MinAssurance) {
 		err = problem.Invalid.Errorf("minAssurance is %s, and backing %s in pool %s gives %s: lower minAssurance or pick another pool", spec.MinAssurance, spec.Backing, at.site.Name, best)
 	}
-	return b, spec, err
+	return err
 }
 
 // Validate gives problem.Invalid for uses that an existing volume cannot honour.

@@ -159,6 +159,10 @@ func (l *Lifecycle) hold(call context.Context, j *job, v *Volume, traits Traits,
 	if err != nil {
 		return nil, err
 	}
+	if v.Site.Remote && !held.DirectIO() {
+		_ = held.Close()
+		return nil, problem.Refused.Errorf("%s: this kernel gives no direct I/O on its device, and the fence needs that: use a newer kernel", v)
+	}
 	err = v.Update(func(r *Record) error {
 		if traits.Image && r.Device.SectorSize == 0 {
 			r.Device.SectorSize = held.SectorSize()
@@ -236,11 +240,5 @@ func (v *Volume) attachTo(f *os.File, traits Traits, shared bool) (*loop.Device,
 	if traits.Image {
 		o.SectorSize = v.Device.SectorSize
 	}
-	held, err := loop.Attach(f, o)
-	if err == nil && v.Site.Remote && !held.DirectIO() {
-		_ = held.Autoclear()
-		_ = held.Close()
-		return nil, problem.Refused.Errorf("%s: this kernel gives no direct I/O on its device, and the fence needs that: use a newer kernel", v)
-	}
-	return held, err
+	return loop.Attach(f, o)
 }

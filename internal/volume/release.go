@@ -26,6 +26,15 @@ func Overwritten(c scrub.Checkpoint) Result {
 	return r
 }
 
+// AssessOverwrite says what a scrub of files would be worth in a pool.
+func AssessOverwrite(site *pool.Site) (certificate.Assurance, error) {
+	caveats, err := scrub.Assess(site.DataDir())
+	if err != nil {
+		return "", err
+	}
+	return Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
+}
+
 // Removed is the result of erase: remove.
 func Removed() Result {
 	return Result{Outcome: certificate.Removed, Assurance: certificate.None, Method: certificate.Unlink, MayRemain: []certificate.Remnant{{

@@ -3,7 +3,6 @@ package block
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/lvm"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
-	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/sysblock"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
@@ -123,6 +121,18 @@ func (b logical) device(ctx context.Context, v *volume.Volume) (place, sysblock.
 	return p, device, err
 }
 
+// activate gives a device that covers all of the volume's extents.
+func (p place) activate(ctx context.Context) (sysblock.Name, error) {
+	device, err := p.vg.Activate(ctx, *p.lv)
+	if err != nil {
+		return "", err
+	}
+	if size, err := device.Size(); err != nil || size == p.lv.Size {
+		return device, err
+	}
+	return device, p.vg.Refresh(ctx, *p.lv)
+}
+
 // openAlone fails while the device is mounted, or has another stacked on it.
 func openAlone(v *volume.Volume, device sysblock.Name, flag int) (*os.File, error) {
 	f, err := device.Open(flag | unix.O_EXCL | unix.O_DIRECT)
@@ -163,92 +173,4 @@ func (b logical) Grow(ctx context.Context, v *volume.Volume, _ *loop.Device, pat
 
 func (logical) Usage(_ context.Context, v *volume.Volume, path string) (volume.Usage, error) {
 	return usage(v, path)
-}
-
-func (b logical) Scrub(ctx context.Context, v *volume.Volume, _ *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
-	p, err := b.locate(ctx, v)
-	switch {
-	case err != nil:
-		return volume.Result{}, o.From, err
-	case p.lv == nil && v.Scrub.Found && v.Spec.Erase == volume.EraseRemove:
-		return volume.Removed(), o.From, nil
-	case p.lv == nil:
-		return volume.Missing(), o.From, nil
-	case v.Spec.Erase == volume.EraseRemove:
-		return volume.Removed(), o.From, b.removeUnscrubbed(ctx, v, p)
-	}
-	done, err := p.zero(ctx, v, o)
-	return volume.Result{Outcome: certificate.Scrubbed, Assurance: certificate.Device, Method: certificate.Zeros}, done, err
-}
-
-func (p place) checkPlain() error {
-	if !p.lv.Plain() {
-		return problem.Refused.Errorf("%w: logical volume %s/%s has gained a snapshot, a cache or thin provisioning, which would keep its data: undo that", scrub.ErrBlocked, p.vg.Name, p.lv.Name)
-	}
-	return nil
-}
-
-func (p place) zero(ctx context.Context, v *volume.Volume, o scrub.Options) (scrub.Checkpoint, error) {
-	if err := p.checkPlain(); err != nil {
-		return o.From, err
-	}
-	device, err := p.activate(ctx)
-	if err != nil {
-		return o.From, err
-	}
-	f, err := openAlone(v, device, os.O_RDWR)
-	if err != nil {
-		return o.From, err
-	}
-	defer f.Close()
-	return scrub.Device(ctx, f, o)
-}
-
-// activate gives a device that covers all of the volume's extents.
-func (p place) activate(ctx context.Context) (sysblock.Name, error) {
-	device, err := p.vg.Activate(ctx, *p.lv)
-	if err != nil {
-		return "", err
-	}
-	if size, err := device.Size(); err != nil || size == p.lv.Size {
-		return device, err
-	}
-	return device, p.vg.Refresh(ctx, *p.lv)
-}
-
-func (p place) remove(ctx context.Context) error {
-	// lvremove would take someone's snapshots with it.
-	if err := p.checkPlain(); err != nil {
-		return err
-	}
-	return p.vg.Remove(ctx, *p.lv)
-}
-
-func (b logical) removeUnscrubbed(ctx context.Context, v *volume.Volume, p place) error {
-	err := v.Update(func(r *volume.Record) error {
-		r.Scrub.Found = true
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if err := p.remove(ctx); err != nil {
-		return err
-	}
-	if p, err = b.locate(ctx, v); err == nil && p.lv != nil {
-		return fmt.Errorf("logical volume %s/%s is not gone after its removal", b.group, p.lv.Name)
-	}
-	return err
-}
-
-// Free leaves a volume that was missing: it may have been put back since, unscrubbed.
-func (b logical) Free(ctx context.Context, v *volume.Volume) error {
-	p, err := b.locate(ctx, v)
-	if err == nil && p.spare != nil {
-		err = p.vg.Remove(ctx, *p.spare)
-	}
-	if err != nil || p.lv == nil || v.Scrub.Result.Outcome == certificate.Missing {
-		return err
-	}
-	return p.remove(ctx)
 }

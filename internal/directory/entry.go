@@ -13,7 +13,6 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/actas"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
-	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
 
 // maxDepth bounds the descriptors and memory of a walk. A scrub has no such limit.
@@ -184,27 +183,6 @@ func (e *entry) survey(ctx context.Context, visit func(*entry) error) error {
 		}
 		return err
 	})
-}
-
-func (e *entry) namedLikeSnapshots() bool {
-	return e.isDir() && scrub.SnapshotName(e.name)
-}
-
-// isServerSnapshots tells the server's directory from a tenant's of the same
-// name: even its owner cannot set the times that it already has. The scrub's
-// test would add an entry, which a volume that is still live must not see.
-func (e *entry) isServerSnapshots() bool {
-	if !e.namedLikeSnapshots() {
-		return false
-	}
-	var filesystem unix.Statfs_t
-	remote := unix.Fstatfs(e.fd, &filesystem) == nil && filesystem.Type == unix.NFS_SUPER_MAGIC
-	if e.isMount() {
-		return remote
-	}
-	err := e.orOwner(func() error { return unix.UtimesNano(e.handle(), e.times()) })
-	refused := errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOTSUP)
-	return errors.Is(err, unix.EROFS) || refused && (remote || e.name == ".zfs")
 }
 
 func (e *entry) times() []unix.Timespec {

@@ -5,8 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/attachment"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
@@ -74,34 +72,6 @@ func (l *Lifecycle) lockIdle(v *Volume, traits Traits, shared bool) (*os.File, e
 		err = v.inUse()
 	}
 	return f, err
-}
-
-// inUse explains a lock that someone else has.
-func (v *Volume) inUse() error {
-	var nodes []string
-	for _, h := range v.entry.Holders() {
-		nodes = append(nodes, h.Node)
-	}
-	if len(nodes) == 0 {
-		return problem.InProgress.Errorf("%s is locked by a copy, a delete or a node that is just taking it: ask again", v)
-	}
-	fix := "delete its pod"
-	if v.Site.Remote {
-		fix += ", or if that node is dead, wait for its lease to end"
-	}
-	return problem.Refused.Errorf("%s is in use on node %s: %s", v, strings.Join(nodes, " and node "), fix)
-}
-
-// leaveNote tells others which node has the lock. A volume works without it.
-func (l *Lifecycle) leaveNote(v *Volume) {
-	for _, h := range v.entry.Holders() {
-		if h.Node == l.o.Node {
-			return
-		}
-	}
-	h := pool.Holder{Node: l.o.Node, Since: time.Now().UTC()}
-	h.Allocated, _ = allocated(v.ImagePath())
-	_ = v.entry.PutHolder(h)
 }
 
 // lockWork keeps other processes from building or scrubbing the volume.

@@ -45,38 +45,6 @@ func (l *Lifecycle) Grow(ctx context.Context, id ID, path string, want Range) (i
 	return size, nil
 }
 
-// Usage measures a volume that is published at path.
-func (l *Lifecycle) Usage(ctx context.Context, id ID, path string) (Usage, error) {
-	at, err := l.placeOf(ctx, id)
-	if err != nil {
-		return Usage{}, err
-	}
-	var usage Usage // read only by a caller that waited
-	// A key of its own: stats must not wait for a growth, nor pile up on a hung device.
-	err = l.jobs.queue(ctx, task{
-		key: "usage " + id.token, as: at.site.As, status: at.Silent(),
-		work: func(ctx context.Context, _ *job) error {
-			v, err := at.byID(id)
-			if err != nil {
-				return err
-			}
-			defer v.close()
-			b, err := v.backing()
-			if err == nil {
-				_, err = v.attachmentAt(path)
-			}
-			if err == nil {
-				usage, err = b.Usage(ctx, v, path)
-			}
-			return err
-		},
-	})
-	if err != nil {
-		return Usage{}, err
-	}
-	return usage, nil
-}
-
 func (v *Volume) attachmentAt(path string) (*attachment.Attachment, error) {
 	a, err := attachment.Find(v.ID.token)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -150,29 +149,4 @@ func openAbove(root, path string) (*os.File, error) {
 		return nil, problem.Refused.Errorf("cannot open the parent of %.256q: %w: let the user that the driver acts as read and write it", path, err)
 	}
 	return os.NewFile(uintptr(fd), filepath.Dir(path)), nil
-}
-
-// Untouched reports whether a volume is known to hold nothing.
-func (l *Lifecycle) Untouched(ctx context.Context, id ID) (bool, error) {
-	return withVolume(ctx, l, id, func(v *Volume) (bool, error) {
-		b, err := v.backing()
-		switch {
-		case err != nil || !v.Source.IsZero() || len(v.entry.Holders()) > 0:
-			return false, err
-		case b.Traits().Device && (v.Spec.Mode == Filesystem || v.Spec.Encrypted):
-			return !v.Device.Formatted, nil
-		case b.Traits().Image:
-			bytes, err := allocated(v.ImagePath())
-			return bytes == 0, err
-		case b.Traits().Device:
-			return false, nil
-		}
-		dir, err := os.Open(v.Path())
-		if err != nil {
-			return false, nil // a tenant has closed it to us
-		}
-		defer dir.Close()
-		_, err = dir.Readdirnames(1)
-		return errors.Is(err, io.EOF), nil
-	})
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -16,70 +15,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
-
-// Overwritten is the result of a finished scrub of files.
-func Overwritten(c scrub.Checkpoint) Result {
-	r := Result{Outcome: certificate.Scrubbed, Assurance: certificate.InPlace, Method: certificate.Pattern}
-	if len(c.Caveats) > 0 {
-		r.Assurance = certificate.Logical
-	}
-	return r
-}
-
-// AssessOverwrite says what a scrub of files would be worth in a pool.
-func AssessOverwrite(site *pool.Site) (certificate.Assurance, error) {
-	caveats, err := scrub.Assess(site.DataDir())
-	if err != nil {
-		return "", err
-	}
-	return Overwritten(scrub.Checkpoint{Caveats: caveats}).Assurance, nil
-}
-
-// Removed is the result of erase: remove.
-func Removed() Result {
-	return Result{Outcome: certificate.Removed, Assurance: certificate.None, Method: certificate.Unlink, MayRemain: []certificate.Remnant{{
-		Code: "not-overwritten", Text: "The data was unlinked, not overwritten: it stays on the storage until its blocks are used again.",
-	}}}
-}
-
-// Missing is the result when the pool is there and the data is not.
-func Missing() Result {
-	return Result{Outcome: certificate.Missing, Assurance: certificate.None, Method: certificate.Nothing, MayRemain: []certificate.Remnant{{
-		Code: "not-found", Text: "The data was not where it belonged: it may have been moved, or deleted without a scrub.",
-	}}}
-}
-
-// Abandoned is the result when an operator gives up.
-func Abandoned(reason string) Result {
-	return Result{Outcome: certificate.Abandoned, Assurance: certificate.None, Method: certificate.Nothing, Reason: reason, MayRemain: []certificate.Remnant{{
-		Code: "abandoned", Text: "The scrub did not finish: what it had not reached is still on the storage.",
-	}}}
-}
-
-// Certificate states what the record of a verified volume says.
-func (r Record) Certificate(poolName string) certificate.Certificate {
-	s := r.Scrub
-	c := certificate.Certificate{
-		ID: r.ID.String(), Kind: string(r.Kind), Volume: r.Name, Installation: r.Installation,
-		Namespace: r.Claim.Namespace, Claim: r.Claim.Name, ClaimUID: r.Claim.UID,
-		Pool: poolName, Node: s.Node, Backing: r.Spec.Backing, SizeBytes: r.Size,
-		Created: r.Created, Started: s.Started, Finished: s.Updated,
-		Outcome: s.Result.Outcome, Assurance: s.Result.Assurance, Method: s.Result.Method,
-		KeyDestroyed: s.Result.KeyDestroyed, Reason: s.Result.Reason,
-		// A checkpoint counts only what was both overwritten and read back.
-		FilesOverwritten: s.Checkpoint.Files, FilesVerified: s.Checkpoint.Files,
-		BytesOverwritten: s.Checkpoint.Bytes, BytesVerified: s.Checkpoint.Bytes,
-		MayRemain: slices.Clone(s.Result.MayRemain),
-	}
-	if r.Foreign.Server != "" {
-		c.Location = r.Foreign.Server + ":" + r.Foreign.Path
-	}
-	for _, caveat := range s.Checkpoint.Caveats {
-		c.MayRemain = append(c.MayRemain, certificate.Remnant{Code: string(caveat), Text: caveat.Explain()})
-	}
-	c.MayRemain = append(c.MayRemain, certificate.BeyondReach())
-	return c
-}
 
 // release takes a verified volume away: certificate, then data, then record.
 // With no eraser, the storage stays as it is.

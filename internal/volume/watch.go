@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -24,42 +22,6 @@ const (
 	// While a pool is away, its return should be noticed at once.
 	fastWatch = 2 * time.Second
 )
-
-// use says that this node has to look after a volume. What is attached is
-// still read from the kernel, whose tables show only the token of an id.
-type use struct {
-	Format int  `json:"format"`
-	Shared bool `json:"shared,omitempty"`
-	Lost   bool `json:"lost,omitempty"`
-	// Leaving says that it was unpublished while something held a device open.
-	Leaving bool `json:"leaving,omitempty"`
-}
-
-func (l *Lifecycle) usesDir() string { return filepath.Join(l.o.StateDir, "published") }
-
-func (l *Lifecycle) usePath(id ID) string { return filepath.Join(l.usesDir(), id.String()) }
-
-func (l *Lifecycle) noteUse(id ID, shared bool) error { return l.putUse(id, use{Shared: shared}) }
-
-// putUse does not sync: after a power cut nothing is attached.
-func (l *Lifecycle) putUse(id ID, u use) error {
-	u.Format = format
-	data, err := durable.Encode(u)
-	if err == nil {
-		err = os.MkdirAll(l.usesDir(), 0o700)
-	}
-	if err == nil {
-		err = os.WriteFile(l.usePath(id), data, 0o600)
-	}
-	return err
-}
-
-func (l *Lifecycle) forgetUse(id ID) { _ = os.Remove(l.usePath(id)) }
-
-func (l *Lifecycle) inUseHere(id ID) bool {
-	_, err := os.Lstat(l.usePath(id))
-	return err == nil
-}
 
 // Watch probes the locks that this node holds, until ctx ends. It changes no
 // volume's data and starts no scrub.
@@ -159,21 +121,6 @@ func (l *Lifecycle) look(ctx context.Context, at place, id ID) error {
 	return l.tidy(ctx, id)
 }
 
-// probe says why this node no longer has the lock, if it has not.
-func probe(a *attachment.Attachment) (cause, err error) {
-	if a.Lock == "" {
-		return errors.New("no device carries the lock"), nil
-	}
-	held, err := a.OpenLock()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil // the next look will tell
-	} else if err != nil {
-		return nil, err
-	}
-	defer held.Close()
-	return held.Probe(), nil
-}
-
 // keepHolding takes a directory's lost lock afresh, and keeps the note true.
 // An image may have been written by another node, so its lock stays lost.
 func (l *Lifecycle) keepHolding(ctx context.Context, v *Volume, a *attachment.Attachment, lost error, shared bool) error {
@@ -201,15 +148,4 @@ func (l *Lifecycle) keepHolding(ctx context.Context, v *Volume, a *attachment.At
 	}
 	l.leaveNote(v)
 	return held.Close()
-}
-
-// refreshNote keeps the pool's sum of unwritten space near the truth.
-func (l *Lifecycle) refreshNote(v *Volume) {
-	now, err := allocated(v.ImagePath())
-	for _, h := range v.entry.Holders() {
-		if err == nil && h.Node == l.o.Node && now-h.Allocated > v.Size/64 {
-			h.Allocated = now
-			_ = v.entry.PutHolder(h)
-		}
-	}
 }

@@ -29,12 +29,12 @@ type Device struct {
 func Open(name string) (*Device, error) {
 	d := &Device{Name: name}
 	// Opening a node can make a device, so look first; and again once it is pinned.
-	_, err := d.BackingFile()
+	_, err := d.backingFile()
 	if err == nil {
 		d.node, err = d.sys().Open(os.O_RDONLY | unix.O_DIRECT)
 	}
 	if err == nil {
-		if _, err = d.BackingFile(); err != nil {
+		if _, err = d.backingFile(); err != nil {
 			d.Close()
 		}
 	}
@@ -59,9 +59,9 @@ func (d *Device) Path() string { return d.sys().Path() }
 // was its last user.
 func (d *Device) Close() error { return d.node.Close() }
 
-// BackingFile is the file's path as the kernel shows it, which may have lost
+// backingFile is the file's path as the kernel shows it, which may have lost
 // its leading part.
-func (d *Device) BackingFile() (string, error) { return d.sys().Read("loop/backing_file") }
+func (d *Device) backingFile() (string, error) { return d.sys().Read("loop/backing_file") }
 
 // SectorSize is the logical sector size in bytes.
 func (d *Device) SectorSize() int {

@@ -118,7 +118,7 @@ func (s *Site) sweepStaging(key string) {
 
 // Close lets go of the folder and of the work lock.
 func (e *Entry) Close() {
-	e.UnlockWork()
+	e.unlockWork()
 	_ = e.dir.Close()
 }
 
@@ -214,7 +214,7 @@ func (e *Entry) clear(versionsToo bool) error {
 				return err
 			}
 		}
-		e.UnlockWork() // NFS cannot remove a file that is open
+		e.unlockWork() // NFS cannot remove a file that is open
 		for _, name := range others {
 			_ = e.dir.Remove(name)
 		}

@@ -50,8 +50,7 @@ func (e *Entry) LockWork() error {
 	}))
 }
 
-// UnlockWork undoes LockWork.
-func (e *Entry) UnlockWork() {
+func (e *Entry) unlockWork() {
 	Unlock(e.work)
 	e.work = nil
 }

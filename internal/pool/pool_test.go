@@ -236,7 +236,7 @@ func TestTheMakerOfARecordHoldsItsWorkLock(t *testing.T) {
 	if err := other.LockWork(); !errors.Is(err, ErrLocked) {
 		t.Fatalf("got %v", err)
 	}
-	e.UnlockWork()
+	e.unlockWork()
 	must(t, other.LockWork())
 }
 

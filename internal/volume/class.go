@@ -13,7 +13,7 @@ import (
 
 // Limits on what a request may hold.
 const (
-	MaxNameLength  = 253
+	maxNameLength  = 253
 	MaxSize        = 1 << 50
 	maxParameters  = 64
 	maxValueLength = 1024

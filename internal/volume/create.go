@@ -79,8 +79,8 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (Record, error) {
 
 // fill runs an order in the background and waits for it.
 func (l *Lifecycle) fill(call context.Context, at place, o order) (Record, error) {
-	if len(o.name) > MaxNameLength || !utf8.ValidString(o.name) {
-		return Record{}, problem.Invalid.Errorf("a name must be UTF-8 of at most %d bytes: shorten it", MaxNameLength)
+	if len(o.name) > maxNameLength || !utf8.ValidString(o.name) {
+		return Record{}, problem.Invalid.Errorf("a name must be UTF-8 of at most %d bytes: shorten it", maxNameLength)
 	}
 	key := nameHash(o.kind, o.name)
 	// A caller whose time is up has gone, so only one that waited reads this.

@@ -131,13 +131,13 @@ func FuzzARecordLeadsOnlyToItsOwnData(f *testing.F) {
 	for _, prefix := range []string{"pvc-1_", "../pvc-1_", "/_"} {
 		r.NameOnDisk = prefix + r.ID.token
 		data, err := durable.Encode(r)
-		if _, parseErr := ParseRecord(data); err != nil || (parseErr == nil) != (prefix == "pvc-1_") {
+		if _, parseErr := parseRecord(data); err != nil || (parseErr == nil) != (prefix == "pvc-1_") {
 			f.Fatalf("%s: got %v, %v", r.NameOnDisk, err, parseErr)
 		}
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		r, err := ParseRecord(data)
+		r, err := parseRecord(data)
 		if err == nil && (filepath.Dir(filepath.Join("/data", r.NameOnDisk)) != "/data" || !strings.HasSuffix(r.NameOnDisk, r.ID.token) || r.Format != format) {
 			t.Fatalf("accepted %+v", r)
 		}

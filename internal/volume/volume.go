@@ -52,7 +52,7 @@ func (v *Volume) Update(change func(*Record) error) error {
 		if err != nil {
 			return err
 		}
-		next, err := ParseRecord(before) // a deep copy
+		next, err := parseRecord(before) // a deep copy
 		if err != nil {
 			return err
 		}
@@ -86,8 +86,8 @@ func (s State) rank() int { return slices.Index([]State{Creating, Ready, Scrubbi
 
 func (s State) before(other State) bool { return s.rank() < other.rank() }
 
-// ParseRecord refuses a record that could lead outside its own data.
-func ParseRecord(data []byte) (Record, error) {
+// parseRecord refuses a record that could lead outside its own data.
+func parseRecord(data []byte) (Record, error) {
 	r, err := durable.Decode[Record](data, format)
 	switch {
 	case err != nil:
@@ -111,7 +111,7 @@ func (v *Volume) reload() error {
 	}
 	var r Record
 	if err == nil {
-		r, err = ParseRecord(data)
+		r, err = parseRecord(data)
 	}
 	if err != nil {
 		// No kind may show through: an unreadable record is not a missing one.

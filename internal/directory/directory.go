@@ -31,15 +31,7 @@ func traits(name string) volume.Traits {
 	return volume.Traits{Name: name, Unit: 1, Smallest: func(string) int64 { return 0 }}
 }
 
-func (*backing) Assess(_ context.Context, site *pool.Site, spec volume.Spec, flags []string) (certificate.Assurance, error) {
-	switch {
-	case spec.Mode == volume.Block:
-		return "", problem.Invalid.Errorf("a directory cannot serve volumeMode Block: set backing: image, or leave backing out")
-	case spec.FSType != "":
-		return "", problem.Invalid.Errorf("a directory has no filesystem of its own: remove fsType %.32q, or set backing: image", spec.FSType)
-	case spec.Encrypted || spec.Erase == volume.EraseKey:
-		return "", problem.Invalid.Errorf("a directory cannot be encrypted: set backing: image")
-	}
+func (*backing) Assess(_ context.Context, site *pool.Site, _ volume.Spec, flags []string) (certificate.Assurance, error) {
 	if _, err := bindFlags(site, flags); err != nil {
 		return "", err
 	}

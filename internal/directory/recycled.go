@@ -94,8 +94,11 @@ func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *s
 		} else if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
-		if err = cmp.Or(err, movedOn); err != nil {
+		if err != nil {
 			return err
+		}
+		if movedOn != nil { // no Free will come, and a database may want its root empty
+			return errors.Join(movedOn, removeEmptied(ctx, root, privateFolder(v), o.From))
 		}
 		snapshots, err := checkCleared(ctx, v, root)
 		if snapshots && !slices.Contains(o.From.Caveats, scrub.ServerSnapshots) {

@@ -151,7 +151,7 @@ func TestAnInterruptedScrubEmptiesItsFolderAfterThePVHasMovedOn(t *testing.T) {
 	if _, c, err := recycler(&claimed).Scrub(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, claimed) || c.Files != 1 {
 		t.Errorf("got %+v, %v", c, err)
 	}
-	if got := shell(t, v.Foreign.Path, "find . -type f -exec cat {} +"); got != "new\n" {
+	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew\n" {
 		t.Errorf("got %q", got)
 	}
 }

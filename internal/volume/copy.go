@@ -58,7 +58,7 @@ func (l *Lifecycle) source(ctx context.Context, into place, id ID) (Record, erro
 		return Record{}, problem.Invalid.Errorf("the source is in pool %s, and a copy stays in its source's pool: use a class with pool: %[1]s", p.Config.Name)
 	case errors.Is(err, errUnknownPool) && !into.site.Remote:
 		// NoSpace is the one answer that has the claim scheduled again.
-		return Record{}, problem.NoSpace.Errorf("source %s is not on node %s, and a copy stays on its source's node: schedule the pod there", id, l.o.Node)
+		return Record{}, problem.NoSpace.Errorf("source %s is not on node %s, and a copy stays on its source's node: schedule the pod on the one that `kubectl cleanslate volumes %[1]s` shows", id, l.o.Node)
 	}
 	return Record{}, err
 }

@@ -124,10 +124,23 @@ func (r *Recycler) reconcile(ctx context.Context, name string, scrub Scrubber, n
 	return err
 }
 
+// takeTurn stays with a scrub for a while. A turn that ends inside a call to the
+// pool says nothing of the pool, so only a second one counts as its silence.
+func (r *Recycler) takeTurn(ctx context.Context, t volume.Tenancy, scrub Scrubber) (c certificate.Certificate, err error) {
+	for range 2 {
+		turn, cancel := context.WithTimeout(ctx, scrubPatience)
+		c, err = scrub(turn, r.pool, t)
+		ranOut := turn.Err() != nil
+		cancel()
+		if !ranOut || !errors.Is(err, problem.Unavailable) {
+			break
+		}
+	}
+	return c, err
+}
+
 func (r *Recycler) recycle(ctx context.Context, t volume.Tenancy, scrub Scrubber) error {
-	turn, cancel := context.WithTimeout(ctx, scrubPatience)
-	defer cancel()
-	c, err := scrub(turn, r.pool, t)
+	c, err := r.takeTurn(ctx, t, scrub)
 	if err != nil {
 		return err
 	}

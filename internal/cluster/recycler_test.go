@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/names"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -190,6 +192,29 @@ func TestRecyclerKeepsAClaimedPVUntilItsCertificate(t *testing.T) {
 			})
 			if keptForScrub(pv) != c.after {
 				t.Errorf("the finalizers are %q", pv.Finalizers)
+			}
+		})
+	}
+}
+
+func TestATurnThatEndsInsideAPoolCallIsNoFailure(t *testing.T) {
+	for name, c := range map[string]struct {
+		answers []error // one for each turn, given as it ends
+		want    error
+	}{
+		"the scrub goes on":      {[]error{problem.InProgress}, problem.InProgress},
+		"the scrub ends with it": {[]error{problem.Unavailable, nil}, nil},
+		"the pool hangs":         {[]error{problem.Unavailable, problem.Unavailable}, problem.Unavailable},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			turns := 0
+			_, err := new(Recycler).takeTurn(t.Context(), volume.Tenancy{}, func(ctx context.Context, _ string, _ volume.Tenancy) (certificate.Certificate, error) {
+				<-ctx.Done()
+				turns++
+				return certificate.Certificate{}, c.answers[turns-1]
+			})
+			if !errors.Is(err, c.want) || turns != len(c.answers) {
+				t.Errorf("%s: got %v after %d turns", name, err, turns)
 			}
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/config"
 	"github.com/cleanslate-csi/cleanslate/internal/host"
@@ -12,41 +13,96 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// oneVolume makes a pool with a volume, and gives the options of its driver.
+func oneVolume(t *testing.T) (volume.Options, volume.ID) {
+	c, err := config.ForDirectory(t.TempDir())
+	check(t, err)
+	h, err := host.New("node", t.TempDir(), c.Pools, pool.Founder)
+	check(t, err)
+	o, err := h.Options()
+	check(t, err)
+	class, err := volume.ParseClass(nil)
+	check(t, err)
+	v, err := volume.New(o).Create(t.Context(), volume.Request{Name: "db", Class: class, Size: volume.Range{Least: 1 << 20}})
+	check(t, err)
+	return o, v.ID
+}
+
+func do(t *testing.T, o volume.Options, r Request, id volume.ID) error {
+	t.Helper()
+	r.IDs = []volume.ID{id}
+	reply, err := Beside(o).Call(t.Context(), r)
+	check(t, err)
+	return reply.Results[0].Fault.Err()
+}
+
 // A delete that the cluster has allowed may stall before it records its intent.
 // A restore that succeeded meanwhile would hand a doomed volume to a claim.
 func TestRestoreDoesNotSucceedBehindADeleteInFlight(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	c, err := config.ForDirectory(t.TempDir())
-	check(err)
-	h, err := host.New("node", t.TempDir(), c.Pools, pool.Founder)
-	check(err)
-	operator, err := Alone(h)
-	check(err)
-	o, err := h.Options()
-	check(err)
+	o, id := oneVolume(t)
+	operator := Beside(o)
 	var meanwhile error
 	o.BeforeDelete = func(ctx context.Context, r volume.Record) (volume.Claim, error) {
 		_, meanwhile = operator.life.Restore(ctx, r.ID, volume.Claim{})
 		return volume.Claim{}, nil
 	}
-	driver := volume.New(o)
-	class, err := volume.ParseClass(nil)
-	check(err)
-	v, err := driver.Create(t.Context(), volume.Request{Name: "db", Class: class, Size: volume.Range{Least: 1 << 20}})
-	check(err)
-
-	check(driver.Delete(t.Context(), volume.KindVolume, v.ID))
+	check(t, volume.New(o).Delete(t.Context(), volume.KindVolume, id))
 	if !errors.Is(meanwhile, problem.InProgress) {
 		t.Errorf("during the delete, a restore gave %v", meanwhile)
 	}
-	reply, err := operator.Call(t.Context(), Request{Op: Restore, IDs: []volume.ID{v.ID}})
-	check(err)
-	if err := reply.Results[0].Fault.Err(); !errors.Is(err, problem.NotFound) {
+	if err := do(t, o, Request{Op: Restore}, id); !errors.Is(err, problem.NotFound) {
 		t.Errorf("after the delete, a restore gave %v", err)
+	}
+}
+
+func TestTheDriversGracePeriodGivesWayOnlyWhenAsked(t *testing.T) {
+	for name, requests := range map[string][]Request{
+		"delete --now": {{Op: Delete, Now: true}},
+		"purge":        {{Op: EndGrace}, {Op: Delete}}, // the second stands for the sidecar's
+	} {
+		for _, deletedBefore := range []bool{false, true} {
+			o, id := oneVolume(t)
+			o.Grace = time.Hour
+			if deletedBefore && !errors.Is(do(t, o, Request{Op: Delete}, id), problem.Refused) {
+				t.Fatal("a plain delete did not wait")
+			}
+			for _, r := range requests {
+				if err := do(t, o, r, id); err != nil {
+					t.Errorf("%s, deleted before: %t: %s gave %v", name, deletedBefore, r.Op, err)
+				}
+			}
+		}
+	}
+}
+
+func TestADeleteNowThatIsRefusedLeavesTheGracePeriod(t *testing.T) {
+	o, id := oneVolume(t)
+	o.Grace = time.Hour
+	claimed := o
+	claimed.BeforeDelete = func(context.Context, volume.Record) (volume.Claim, error) {
+		return volume.Claim{}, problem.Refused.Errorf("it has a claim again")
+	}
+	if err := do(t, claimed, Request{Op: Delete, Now: true}, id); !errors.Is(err, problem.Refused) {
+		t.Fatalf("the delete gave %v", err)
+	}
+	if err := volume.New(o).Delete(t.Context(), volume.KindVolume, id); !errors.Is(err, volume.ErrWaiting) {
+		t.Errorf("a later delete gave %v", err)
+	}
+}
+
+func TestRestoreRecordsTheClaimThatItIsGiven(t *testing.T) {
+	o, id := oneVolume(t)
+	beside := volume.Claim{Namespace: "shop", Name: "old-db"}
+	check(t, do(t, o, Request{Op: Restore, Claim: beside}, id))
+	check(t, do(t, o, Request{Op: Restore}, id))
+	if r, err := volume.New(o).Get(t.Context(), id); r.Claim != beside {
+		t.Errorf("the record has the claim %+v, %v", r.Claim, err)
 	}
 }

@@ -22,6 +22,12 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 	add := func(f finding.Finding) { found = append(found, f) }
 	remove := j.Command("delete", v.Name)
 	orphan := j.cluster != nil && v.Object == nil
+	recycled := v.record.Kind == volume.KindRecycled
+	leftByItsPV := recycled && orphan && v.ours && v.record.State != volume.Verified
+	goesOn := "`" + remove + "` goes on"
+	if recycled && !orphan {
+		goesOn = "the recycler goes on"
+	}
 
 	if v.record.Held() {
 		add(finding.Waiting.Found("held", "it has been on hold since %s (%s), and no delete will touch it", when(v.Hold.Since), v.Hold.Reason).
@@ -36,13 +42,13 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 		add(finding.Warning.Found("half-imported", "its import was cut off, and it may hold the only copy of %s", v.record.Imported).Then("`%s` finishes it", j.importAgain(v)))
 	case v.record.State == volume.Creating:
 		add(finding.Warning.Found("half-made", "it has been in the making since %s", when(v.Created)).Then("if nothing waits for it any more, `%s` scrubs it", remove))
-	case s == nil:
+	case s == nil, leftByItsPV:
 	case s.Failure != "":
 		add(finding.Failure.Found("scrub-failed", "its scrub stopped: %s", s.Failure).
-			Then("remove the cause, and `%s` goes on; if it can never finish, `%s`", remove, j.Command("abandon", v.Name, "--reason", "TEXT")))
+			Then("remove the cause, and %s; if it can never finish, `%s`", goesOn, j.Command("abandon", v.Name, "--reason", "TEXT")))
 	case now.Sub(s.Updated) > stalled:
 		add(finding.Warning.Found("half-scrubbed", "its scrub has stood at %s since %s: it waits for its turn or for space, or was cut off", volume.ProgressText(v.record.Scrub.Progress()), when(s.Updated)).
-			Then("`%s` goes on with it", remove))
+			Then("%s with it", goesOn))
 	default:
 		add(finding.Waiting.Found("scrubbing", "node %s is scrubbing it: %s", s.Node, volume.ProgressText(v.record.Scrub.Progress())).
 			Then("wait; `%s` follows it", j.Command("volumes", v.Name, "--watch")))
@@ -61,12 +67,15 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 	case !v.ours && v.Object == nil:
 		add(finding.Warning.Found("other-installation", "installation %s made it, not this one", v.Installation).
 			Then("leave it if that one is alive; if not, `%s` prints a PV for it, and `%s` scrubs it", j.Command("manifests", v.Name), j.Command("delete", v.Name, "--installation", v.Installation)))
+	case leftByItsPV: // by its id, as a later tenancy may have the name
+		add(finding.Warning.Found("orphan", "its PV was deleted, replaced or claimed anew before its scrub had finished, so nothing can vouch for what the PV still holds").
+			Then("`%s` overwrites the files that were taken in hand, and then refuses; only `%s` ends it", j.Command("delete", v.ID), j.Command("abandon", v.ID, "--reason", "TEXT")))
 	case orphan && v.record.State == volume.Ready && v.record.Kind == volume.KindVolume:
 		add(finding.Warning.Found("orphan", "it has data and no PV").Then("`%s` gives it a PV and its claim again, and `%s` scrubs it", j.Command("restore", v.Name), remove))
 	case orphan && v.record.State != volume.Creating:
 		add(finding.Warning.Found("orphan", "it has data, and nothing in the cluster stands for it").Then("`%s` scrubs it", remove))
 	}
-	if v.record.State == volume.Ready && v.record.Kind != volume.KindRecycled {
+	if v.record.State == volume.Ready && !recycled {
 		found = append(found, j.afterItsClaim(v, len(found) > 0)...)
 	}
 	return found

@@ -18,6 +18,9 @@ import (
 
 // Doctor tries what the driver relies on, in each of its pods at once.
 func (e *Estate) Doctor(ctx context.Context) (found []finding.Finding, err error) {
+	if err := e.driverless(); err != nil {
+		return nil, err
+	}
 	pods, exams := e.planExams()
 	answers, err := e.ask(ctx, pods, func(p plugin.Pod) agent.Request { return agent.Request{Op: agent.Examine, Exam: exams[p.Name]} })
 	if err != nil {

@@ -54,6 +54,14 @@ func InCluster(ctx context.Context, c *plugin.Client) (*Estate, error) {
 // HasCluster tells the two apart.
 func (e *Estate) HasCluster() bool { return e.cluster != nil }
 
+// Home is the driver's namespace, or "" for pools alone.
+func (e *Estate) Home() string {
+	if e.cluster == nil {
+		return ""
+	}
+	return e.cluster.Home()
+}
+
 // Command spells out a command on this estate, for an operator to paste.
 func (e *Estate) Command(words ...string) string {
 	line := "cleanslate"
@@ -84,6 +92,14 @@ func (e *Estate) keepers() []plugin.Pod {
 		return local
 	}
 	return append(local, shared[max(0, slices.IndexFunc(shared, func(p plugin.Pod) bool { return p.Down == "" }))])
+}
+
+// driverless keeps a namespace with no driver from passing for one with no pools.
+func (e *Estate) driverless() error {
+	if e.cluster == nil || len(e.pods) > 0 {
+		return nil
+	}
+	return problem.Unavailable.Errorf("no pod of the driver runs in namespace %s: install it there, or name its namespace with --driver-namespace", e.Home())
 }
 
 func (e *Estate) call(ctx context.Context, p plugin.Pod, r agent.Request) (agent.Reply, error) {

@@ -16,13 +16,13 @@ import (
 // Explain says what each thing that a name can mean waits for: a claim, its
 // volumes, a PV that is not ours, or a volume that is gone.
 func (e *Estate) Explain(ctx context.Context, name string) ([]finding.Finding, error) {
-	namespace, claim, qualified := strings.Cut(name, "/")
-	if !qualified {
-		namespace, claim = e.Namespace, name
-	}
+	namespace, claim := e.asClaim(name)
 	view, err := e.Volumes(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if err := view.Partial(); err != nil {
+		e.Say("This is not all: " + err.Error())
 	}
 	var found []finding.Finding
 	volumes, pvName := e.Matching(view, name), name
@@ -46,8 +46,10 @@ func (e *Estate) Explain(ctx context.Context, name string) ([]finding.Finding, e
 		}
 		found = append(found, finding.About(v.String(), v.Findings...)...)
 	}
+	// The record of an earlier tenancy says nothing of the PV as it is now.
+	explained := slices.ContainsFunc(volumes, func(v Volume) bool { return v.Object != nil })
 	for _, o := range view.objects {
-		if o.Name == pvName && o.Handle == "" && len(volumes) == 0 {
+		if o.Name == pvName && o.Handle == "" && !explained {
 			f, err := e.explainForeign(ctx, view, o)
 			return append(found, finding.About("PV "+o.Name, f)...), err
 		}

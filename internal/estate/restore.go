@@ -28,11 +28,7 @@ func (e *Estate) Restore(ctx context.Context, name string, r Restoration) (Volum
 	if err != nil {
 		return Volume{}, err
 	}
-	found := e.Matching(view, name)
-	if len(found) > 1 { // a claim that was made again has a volume too, which is not the one meant
-		found = slices.DeleteFunc(found, func(v Volume) bool { return v.bound() && !v.Object.Shielded() })
-	}
-	v, err := e.only(view, name, found)
+	v, err := e.only(view, name, toRestore(e.Matching(view, name)))
 	if err == nil {
 		err = v.restorable()
 	}
@@ -46,6 +42,15 @@ func (e *Estate) Restore(ctx context.Context, name string, r Restoration) (Volum
 		_, err = e.actOn(ctx, agent.Request{Op: agent.Restore}, v)
 	}
 	return v, err
+}
+
+// toRestore leaves out the volume of a claim that was made again. It never
+// guesses in favour of another installation's, whose tenant may have the same names.
+func toRestore(found []Volume) []Volume {
+	if len(found) < 2 || slices.ContainsFunc(found, func(v Volume) bool { return v.hasRecord() && v.oursToEnd() != nil }) {
+		return found
+	}
+	return slices.DeleteFunc(found, func(v Volume) bool { return v.bound() && !v.Object.Shielded() })
 }
 
 func (v Volume) restorable() error {

@@ -172,11 +172,3 @@ func (e *Estate) Purge(ctx context.Context, confirmed Plan) (View, error) {
 	}
 	return view, errors.Join(append(failures, err)...)
 }
-
-// Home is the driver's namespace, or "" for pools alone.
-func (e *Estate) Home() string {
-	if e.cluster == nil {
-		return ""
-	}
-	return e.cluster.Home()
-}

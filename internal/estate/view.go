@@ -51,7 +51,7 @@ func (p Pool) String() string {
 	name := "pool " + p.Name
 	if p.Name == "" {
 		name = "the NFS pools"
-		if p.Node != "" {
+		if p.Node != "" || p.keeper.Name == "" {
 			name = "the pools"
 		}
 	}
@@ -69,15 +69,15 @@ func (p Pool) Location() string {
 	return p.Path
 }
 
-// Unreached lists the pools of which the view knows nothing.
-func (v View) Unreached() []Pool {
+// unreached lists the pools of which the view knows nothing.
+func (v View) unreached() []Pool {
 	return slices.DeleteFunc(slices.Clone(v.Pools), func(p Pool) bool { return p.err == nil })
 }
 
 // Partial is an error if any pool was not reached.
 func (v View) Partial() error {
 	var all []error
-	for _, p := range v.Unreached() {
+	for _, p := range v.unreached() {
 		all = append(all, problem.Unavailable.Errorf("%s could not be reached: %w", p, p.err))
 	}
 	return errors.Join(all...)
@@ -85,7 +85,7 @@ func (v View) Partial() error {
 
 // Blind is an error if no pool was reached.
 func (v View) Blind() error {
-	switch unreached := v.Unreached(); {
+	switch unreached := v.unreached(); {
 	case len(unreached) < len(v.Pools):
 		return nil
 	case len(unreached) == 1:
@@ -134,6 +134,9 @@ func (e *Estate) look(ctx context.Context, volumes bool, f *audit.Filter) (view 
 	j := newJoin(e, view.objects, kept)
 	for _, a := range answers {
 		view.take(a, j)
+	}
+	if err := e.driverless(); err != nil {
+		view.take(answer{err: err}, j)
 	}
 	for _, file := range kept {
 		if f != nil && f.Picks(file) {
@@ -185,12 +188,16 @@ func (a answer) pools() (pools []Pool) {
 	return pools
 }
 
+func (e *Estate) asClaim(name string) (namespace, claim string) {
+	if namespace, claim, qualified := strings.Cut(name, "/"); qualified {
+		return namespace, claim
+	}
+	return e.Namespace, name
+}
+
 // Matching finds volumes by name, by id, by NAMESPACE/CLAIM, or by a claim's name.
 func (e *Estate) Matching(view View, name string) []Volume {
-	namespace, claim, qualified := strings.Cut(name, "/")
-	if !qualified {
-		namespace, claim = e.Namespace, name
-	}
+	namespace, claim := e.asClaim(name)
 	var named, claimed []Volume
 	for _, v := range view.Volumes {
 		if name != "" && (name == v.Name || name == v.ID || name == v.record.Name) {

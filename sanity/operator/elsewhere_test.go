@@ -108,4 +108,6 @@ func TestOutputThatLacksAPoolIsWrittenAndFails(t *testing.T) {
 	} {
 		want(t, rig.Run(t, append(args, "--config", config)...), unavailable, phrase, "pool away")
 	}
+	// A later volume of that claim may lie in the other pool.
+	want(t, rig.Run(t, "explain", "shop/gone", "--config", config), 0, "it was released", "This is not all: pool away")
 }

@@ -220,16 +220,11 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 }
 
 func TestGeneratedFilesAreUpToDate(t *testing.T) {
-	rules, err := os.ReadFile("alerts/rules.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
 	// Releases of Helm differ in the empty lines that they leave.
 	tidy := func(text string) string {
 		return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "\n") + "\n"
 	}
 	for file, text := range map[string]string{
-		"chart/alerts.yaml":        string(rules),
 		"manifests/namespace.yaml": render(t, "--set=createNamespace=true", "--show-only=templates/namespaces.yaml"),
 		"manifests/local.yaml":     render(t),
 		"manifests/nfs.yaml":       render(t, onNFS),

@@ -1,5 +1,5 @@
 // Package deploy holds the Helm chart, and the tests that keep it true. The
-// plain manifests and the chart's copy of the alert rules are generated.
+// plain manifests are generated from it.
 package deploy
 
 //go:generate go test -run TestGeneratedFilesAreUpToDate -update

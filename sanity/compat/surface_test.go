@@ -1,7 +1,6 @@
 package compat_test
 
 import (
-	"context"
 	"encoding"
 	"encoding/json"
 	"flag"
@@ -9,8 +8,6 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -25,7 +22,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
 	"github.com/cleanslate-csi/cleanslate/internal/finding"
-	"github.com/cleanslate-csi/cleanslate/internal/metrics"
 	"github.com/cleanslate-csi/cleanslate/internal/need"
 	"github.com/cleanslate-csi/cleanslate/internal/scratch"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
@@ -125,20 +121,6 @@ func immutableFields(t *testing.T) (lines []string) {
 		if len(fields) > 0 {
 			lines = append(lines, fmt.Sprintf("%s %s %s", object.Kind, object.Metadata.Name, fields))
 		}
-	}
-	return lines
-}
-
-func metricNames(t *testing.T) (lines []string) {
-	m := metrics.New([]string{"pool"}, func() []volume.Running { return nil })
-	m.Called("Probe", "OK", 0)
-	once, stop := context.WithCancel(t.Context())
-	stop()
-	m.WatchPool(once, "pool", func(context.Context) (volume.Space, error) { return volume.Space{Total: 1}, nil })
-	scrape := httptest.NewRecorder()
-	m.Handler().ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	for _, series := range regexp.MustCompile(`(?m)^cleanslate_\S+`).FindAllString(scrape.Body.String(), -1) {
-		lines = append(lines, regexp.MustCompile(`="[^"]*"`).ReplaceAllString(series, ""))
 	}
 	return lines
 }

@@ -1,4 +1,4 @@
-rule_files: [rules.yaml]
+rule_files: [../chart/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: a failed read-back fires at once

@@ -26,11 +26,15 @@ func VolumeID(pv *corev1.PersistentVolume) string {
 	return ""
 }
 
+// TouchPatch is a merge patch that changes any object, and nothing that matters in it.
+func TouchPatch() []byte {
+	return fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, names.TouchedAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+}
+
 // TouchPV makes the provisioner retry a delete now, not after its back-off. A
 // PV that is gone needs no retry.
 func TouchPV(ctx context.Context, client kubernetes.Interface, name string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, names.TouchedAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
-	_, err := client.CoreV1().PersistentVolumes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := client.CoreV1().PersistentVolumes().Patch(ctx, name, types.MergePatchType, TouchPatch(), metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot touch PV %s: %w", name, err)
 	}

@@ -62,28 +62,27 @@ func (k SigningKey) Prepare(ctx context.Context) {
 	insist(ctx, func(ctx context.Context) error { _, err := k.LoadOrCreate(ctx); return err })
 }
 
-// Rotate replaces the key, and gives the public halves of the old and the new
-// one. Drivers sign with the new one from their next certificate on.
-func (k SigningKey) Rotate(ctx context.Context) (retired, current ed25519.PublicKey, err error) {
+// Rotate replaces the key, and gives the new one's public half. Drivers sign
+// with it from their next certificate on.
+func (k SigningKey) Rotate(ctx context.Context) (ed25519.PublicKey, error) {
 	secret, err := k.get(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	before, err := k.parse(secret)
-	if err != nil {
-		return nil, nil, err
+	if _, err := k.parse(secret); err != nil { // it may be another program's Secret
+		return nil, err
 	}
 	if secret.Data[names.SigningKeyField], err = certificate.NewKey(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	after, err := k.parse(secret)
+	key, err := k.parse(secret)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if _, err := k.Client.CoreV1().Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{}); err != nil {
-		return nil, nil, fmt.Errorf("cannot replace the signing key in %s: %w", k, err)
+		return nil, fmt.Errorf("cannot replace the signing key in %s: %w", k, err)
 	}
-	return certificate.Public(before), certificate.Public(after), nil
+	return certificate.Public(key), nil
 }
 
 func (k SigningKey) get(ctx context.Context) (*corev1.Secret, error) {

@@ -23,16 +23,16 @@ func TestPodsThatRaceSignWithOneKeyUntilItIsRotated(t *testing.T) {
 		pods.Go(func() { keys[i], _ = secret.LoadOrCreate(t.Context()) })
 	}
 	pods.Wait()
-	retired, current, err := secret.Rotate(t.Context())
+	current, err := secret.Rotate(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	for i, key := range keys {
-		if key == nil || !retired.Equal(certificate.Public(key)) {
+		if key == nil || !bytes.Equal(key, keys[0]) {
 			t.Errorf("pod %d had another key", i)
 		}
 	}
-	if key, err := secret.LoadOrCreate(t.Context()); err != nil || !current.Equal(certificate.Public(key)) || current.Equal(retired) {
+	if key, err := secret.LoadOrCreate(t.Context()); err != nil || !current.Equal(certificate.Public(key)) || bytes.Equal(key, keys[0]) {
 		t.Errorf("the new key is not in use: %v", err)
 	}
 }

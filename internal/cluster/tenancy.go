@@ -110,16 +110,25 @@ func (r *Recycler) checkUnused(ctx context.Context, pv *corev1.PersistentVolume)
 // later claim with the same name may be waiting for this very PV.
 func mayUse(pod *corev1.Pod, claim string, successor *corev1.PersistentVolumeClaim) bool {
 	started := pod.Status.StartTime
-	switch {
-	case pod.Spec.NodeName == "", pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-		return false
-	case successor != nil && (started == nil || !started.Before(&successor.CreationTimestamp)):
+	if pod.Spec.NodeName == "" || successor != nil && (started == nil || !started.Before(&successor.CreationTimestamp)) {
 		return false
 	}
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim ||
-			v.Ephemeral != nil && pod.Name+"-"+v.Name == claim
-	})
+	return slices.Contains(ClaimsUsedBy(pod), claim)
+}
+
+// ClaimsUsedBy names the claims of a pod, unless it has ended.
+func ClaimsUsedBy(pod *corev1.Pod) (claims []string) {
+	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return nil
+	}
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			claims = append(claims, v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			claims = append(claims, pod.Name+"-"+v.Name)
+		}
+	}
+	return claims
 }
 
 // errMovedOn says that a PV is no longer the one whose scrub began.

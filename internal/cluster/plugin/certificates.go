@@ -82,6 +82,6 @@ func (c *Client) PublicKey(ctx context.Context, pods []Pod) (ed25519.PublicKey, 
 
 // RotateKey replaces the driver's signing key, and gives the new public half.
 func (c *Client) RotateKey(ctx context.Context, pods []Pod) (ed25519.PublicKey, error) {
-	_, current, err := c.signingKey(pods).Rotate(ctx)
+	current, err := c.signingKey(pods).Rotate(ctx)
 	return current, failed("replace the signing key", err)
 }

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/cleanslate-csi/cleanslate/internal/cluster"
 )
 
 // Claim is what a claim's own object says.
@@ -38,6 +40,21 @@ func (c *Client) Claim(ctx context.Context, namespace, name string) (*Claim, err
 		claim.WaitsForPod = *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer && pvc.Annotations["volume.kubernetes.io/selected-node"] == ""
 	}
 	return claim, failed("read StorageClass "+claim.Class, ignoreGone(err))
+}
+
+// Users names the pods that have not ended, by the name of each claim that they use.
+func (c *Client) Users(ctx context.Context, namespace string) (map[string][]string, error) {
+	list, err := c.core.Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, failed("list the pods of namespace "+namespace, err)
+	}
+	users := map[string][]string{}
+	for _, p := range list.Items {
+		for _, claim := range cluster.ClaimsUsedBy(&p) {
+			users[claim] = append(users[claim], p.Name)
+		}
+	}
+	return users, nil
 }
 
 // Waiting names the pods that use a claim and have not started, each with its latest warning.

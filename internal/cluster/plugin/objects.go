@@ -106,7 +106,7 @@ func (c *Client) change(ctx context.Context, o Object, edit func(*corev1.Persist
 // Touch makes the sidecar try its delete again now, not after its back-off.
 func (c *Client) Touch(ctx context.Context, o Object) error {
 	if o.Kind == KindSnapshot {
-		return c.touchSnapshot(ctx, o)
+		return c.patchSnapshot(ctx, o, cluster.TouchPatch())
 	}
 	return failed("update PV "+o.Name, cluster.TouchPV(ctx, c.api, o.Name))
 }

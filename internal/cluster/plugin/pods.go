@@ -174,25 +174,3 @@ func (c *Client) Call(ctx context.Context, p Pod, r agent.Request) (reply agent.
 	}
 	return reply, reply.Fault.Err()
 }
-
-// Users names the pods that have not ended, by the name of each claim that they use.
-func (c *Client) Users(ctx context.Context, namespace string) (map[string][]string, error) {
-	list, err := c.core.Pods(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, failed("list the pods of namespace "+namespace, err)
-	}
-	users := map[string][]string{}
-	for _, p := range list.Items {
-		if p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded {
-			continue
-		}
-		for _, v := range p.Spec.Volumes {
-			if v.PersistentVolumeClaim != nil {
-				users[v.PersistentVolumeClaim.ClaimName] = append(users[v.PersistentVolumeClaim.ClaimName], p.Name)
-			} else if v.Ephemeral != nil {
-				users[p.Name+"-"+v.Name] = append(users[p.Name+"-"+v.Name], p.Name)
-			}
-		}
-	}
-	return users, nil
-}

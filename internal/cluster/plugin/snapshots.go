@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,11 +74,14 @@ func (c *Client) snapshots(ctx context.Context) (objects []Object, err error) {
 	return objects, nil
 }
 
-// patchSnapshot takes the fields that follow the UID in the metadata, and the policy.
-func (c *Client) patchSnapshot(ctx context.Context, o Object, metadata, policy string) error {
-	patch := fmt.Sprintf(`{"metadata":{"uid":%q,%s},"spec":{"deletionPolicy":%q}}`, o.UID, metadata, policy)
-	err := c.core.RESTClient().Patch(types.MergePatchType).AbsPath(snapshotAPI, "volumesnapshotcontents", o.Name).Body([]byte(patch)).Do(ctx).Error()
+func (c *Client) patchSnapshot(ctx context.Context, o Object, patch []byte) error {
+	err := c.core.RESTClient().Patch(types.MergePatchType).AbsPath(snapshotAPI, "volumesnapshotcontents", o.Name).Body(patch).Do(ctx).Error()
 	return failed("update VolumeSnapshotContent "+o.Name, ignoreGone(err))
+}
+
+// changeSnapshot takes the fields that follow the UID in the metadata, and the policy.
+func (c *Client) changeSnapshot(ctx context.Context, o Object, metadata, policy string) error {
+	return c.patchSnapshot(ctx, o, fmt.Appendf(nil, `{"metadata":{"uid":%q,%s},"spec":{"deletionPolicy":%q}}`, o.UID, metadata, policy))
 }
 
 func (c *Client) deleteByUID(ctx context.Context, uid string, path ...string) error {
@@ -88,15 +90,9 @@ func (c *Client) deleteByUID(ctx context.Context, uid string, path ...string) er
 	return failed("delete "+path[len(path)-1], ignoreGone(err))
 }
 
-func (c *Client) touchSnapshot(ctx context.Context, o Object) error {
-	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, names.TouchedAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
-	err := c.core.RESTClient().Patch(types.MergePatchType).AbsPath(snapshotAPI, "volumesnapshotcontents", o.Name).Body([]byte(patch)).Do(ctx).Error()
-	return failed("update VolumeSnapshotContent "+o.Name, ignoreGone(err))
-}
-
 func (c *Client) releaseSnapshot(ctx context.Context, o Object) error {
 	// The sidecar deletes only a content that has this annotation.
-	err := c.patchSnapshot(ctx, o, `"annotations":{"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted":"yes"}`, Delete)
+	err := c.changeSnapshot(ctx, o, `"annotations":{"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted":"yes"}`, Delete)
 	if err == nil && o.Phase == Bound {
 		return c.deleteByUID(ctx, o.Claim.UID, snapshotAPI, "namespaces", o.Claim.Namespace, "volumesnapshots", o.Claim.Name)
 	}
@@ -107,12 +103,12 @@ func (c *Client) releaseSnapshot(ctx context.Context, o Object) error {
 }
 
 func (c *Client) removeSnapshot(ctx context.Context, o Object) error {
-	err := c.patchSnapshot(ctx, o, `"annotations":{}`, Retain)
+	err := c.changeSnapshot(ctx, o, `"annotations":{}`, Retain)
 	if err == nil {
 		err = c.deleteByUID(ctx, o.UID, snapshotAPI, "volumesnapshotcontents", o.Name)
 	}
 	if err == nil { // last, or the controller would put its own back
-		err = c.patchSnapshot(ctx, o, `"finalizers":null`, Retain)
+		err = c.changeSnapshot(ctx, o, `"finalizers":null`, Retain)
 	}
 	return err
 }

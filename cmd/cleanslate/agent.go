@@ -14,11 +14,11 @@ func newAgent() *cobra.Command {
 		Use: "agent", Short: "Answer one request of the plugin", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return agent.Answer(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), func() (*agent.Agent, error) {
-				_, o, err := f.open(cmd.Context(), pool.Visitor)
+				w, err := f.wire(cmd.Context(), pool.Visitor)
 				if err != nil {
 					return nil, err
 				}
-				return agent.Beside(o), nil
+				return agent.Beside(w.options), nil
 			})
 		},
 	}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"os"
@@ -13,9 +11,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
-	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
-	"github.com/cleanslate-csi/cleanslate/internal/printable"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/units"
 )
@@ -93,6 +89,19 @@ func newCertificatesList() *cobra.Command {
 	return cmd
 }
 
+func showSigned(cmd *cobra.Command, output format, signed []byte) error {
+	c, err := certificate.Parse(signed)
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	if output == "json" { // byte for byte, so that it still verifies
+		_, err := out.Write(signed)
+		return err
+	}
+	return render(out, output, c, func() { showCertificate(out, c) })
+}
+
 func newCertificatesShow() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "show VOLUME|FILE", Short: "Show a certificate", Args: cobra.ExactArgs(1),
@@ -147,100 +156,6 @@ func openFiles(args []string) (files []audit.File, names []string, err error) {
 	return files, names, nil
 }
 
-func newCertificatesVerify() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "verify [VOLUME|FILE|BUNDLE...]", Short: "Check signatures; with no argument, all of them",
-		Long: `Check signatures; with no argument, all of them.
-
-With --key, only those keys are trusted, and that of --state-dir. Files and
-bundles then need neither a cluster nor a pool. Without --key, the keys that
-lie in the pools are trusted too, which shows damage and not forgery.`,
-	}
-	output, w := newFormat(cmd), newWhere(cmd)
-	keyFiles := cmd.Flags().StringArray("key", nil, "trust the public keys in this PEM file; may be repeated")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		files, names, err := openFiles(args)
-		if err != nil {
-			return err
-		}
-		trusted, err := w.trustedKeys(cmd, *keyFiles)
-		if err != nil {
-			return err
-		}
-		var partial error
-		if fetch := len(names) > 0 || len(args) == 0; fetch || len(*keyFiles) == 0 && (w.namesPools() || w.stateDir == "") {
-			view, err := w.certificates(cmd, names)
-			if err != nil && !fetch && !w.namesPools() {
-				return problem.Invalid.Errorf("name the keys that you trust with --key, since the cluster's cannot be had: %w", err)
-			} else if err != nil {
-				return err
-			}
-			if fetch {
-				files = append(files, view.Certificates...)
-			}
-			if len(args) == 0 {
-				partial = view.Partial()
-			}
-			if len(*keyFiles) == 0 {
-				trusted = append(trusted, view.Keys...)
-			}
-		}
-		if len(files) == 0 && len(args) > 0 {
-			return problem.NotFound.Errorf("there is no certificate in %s, so nothing was verified", strings.Join(args, " or "))
-		}
-		return errors.Join(verify(cmd, *output, files, trusted), partial)
-	}
-	return cmd
-}
-
-func (w *where) trustedKeys(cmd *cobra.Command, paths []string) (trusted []ed25519.PublicKey, err error) {
-	for _, path := range paths {
-		text, err := durable.Read(path)
-		if err != nil {
-			return nil, problem.Invalid.Errorf("--key: %w", err)
-		}
-		keys, err := certificate.ParsePublic(text)
-		if err != nil {
-			return nil, problem.Invalid.Errorf("--key %s: %w", path, err)
-		}
-		trusted = append(trusted, keys...)
-	}
-	if w.stateDir == "" {
-		return trusted, nil
-	}
-	e, err := w.openForKeys(cmd)
-	if err != nil {
-		return nil, err
-	}
-	key, err := e.Key(cmd.Context())
-	return append(trusted, key), err
-}
-
-func verify(cmd *cobra.Command, output format, files []audit.File, trusted []ed25519.PublicKey) error {
-	verdicts, invalid := []audit.Verdict{}, 0
-	for _, f := range files {
-		v := audit.Verify(f, trusted)
-		if verdicts = append(verdicts, v); !v.Valid {
-			invalid++
-		}
-	}
-	out := cmd.OutOrStdout()
-	err := render(out, output, verdicts, func() {
-		for _, v := range verdicts {
-			if c := v.Certificate; v.Valid {
-				fmt.Fprintln(out, printable.Line(fmt.Sprintf("valid    %s: %s %s, %s, key %s", c.ID, c.Volume, claimText(c.Namespace, c.Claim), c.Outcome, c.KeyID)))
-			} else {
-				fmt.Fprintln(out, printable.Line("FAILED   "+v.Source+": "+v.Error))
-			}
-		}
-		fmt.Fprintf(out, "%d of %d certificates are valid.\n", len(verdicts)-invalid, len(verdicts))
-	})
-	if invalid > 0 {
-		return fmt.Errorf("%d of %d certificates failed their check", invalid, len(verdicts))
-	}
-	return err
-}
-
 func newCertificatesExport() *cobra.Command {
 	cmd := &cobra.Command{Use: "export [VOLUME...] --file BUNDLE", Short: "Pack certificates into a bundle that verifies offline"}
 	path := cmd.Flags().StringP("file", "f", "", "the bundle to write, a gzipped tar; it must not exist")
@@ -252,28 +167,4 @@ func newCertificatesExport() *cobra.Command {
 		return saveBundle(cmd, *path, view)
 	})
 	return cmd
-}
-
-func saveBundle(cmd *cobra.Command, path string, view estate.View) error {
-	var bundle bytes.Buffer
-	if err := audit.WriteBundle(&bundle, view.Certificates, view.Keys); err != nil {
-		return err
-	}
-	if err := saveNew(path, bundle.Bytes()); err != nil {
-		return err
-	}
-	say(cmd, fmt.Sprintf("Saved %d certificates in %s.", len(view.Certificates), path))
-	return nil
-}
-
-// saveNew writes a file that does not exist yet, and leaves no part of one.
-func saveNew(path string, data []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err != nil {
-		return problem.Invalid.Errorf("%w: choose another name with --file", err)
-	}
-	if err := durable.Fill(f, data); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
 }

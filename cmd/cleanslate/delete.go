@@ -5,25 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
 )
 
 func addInstallation(cmd *cobra.Command) {
 	cmd.Flags().String("installation", "", "take the volumes of this installation, which is gone for good, as ours")
-}
-
-func showSigned(cmd *cobra.Command, output format, signed []byte) error {
-	c, err := certificate.Parse(signed)
-	if err != nil {
-		return err
-	}
-	out := cmd.OutOrStdout()
-	if output == "json" { // byte for byte, so that it still verifies
-		_, err := out.Write(signed)
-		return err
-	}
-	return render(out, output, c, func() { showCertificate(out, c) })
 }
 
 func newDelete() *cobra.Command {

@@ -72,18 +72,3 @@ func escapeUnprintable(text string) string {
 	}
 	return b.String()
 }
-
-// claimText is NAMESPACE/NAME, or a dash.
-func claimText(namespace, name string) string {
-	if name == "" {
-		return "-"
-	}
-	return namespace + "/" + name
-}
-
-func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return text
-}

@@ -42,6 +42,21 @@ func amountText(bytes, files int64) string {
 	return fmt.Sprintf("%s in %s files", units.Bytes(bytes), humanize.Comma(files))
 }
 
+// claimText is NAMESPACE/NAME, or a dash.
+func claimText(namespace, name string) string {
+	if name == "" {
+		return "-"
+	}
+	return namespace + "/" + name
+}
+
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}
+
 func timeText(t time.Time) string {
 	if t.IsZero() {
 		return ""

@@ -20,7 +20,7 @@ import (
 
 type scrubFlags struct {
 	stateDir    string
-	dryRun, yes bool
+	dryRun, yes *bool
 }
 
 func newScrub() *cobra.Command {
@@ -32,8 +32,7 @@ func newScrub() *cobra.Command {
 		RunE:  func(cmd *cobra.Command, args []string) error { return f.scrub(cmd, args[0]) },
 	}
 	cmd.Flags().StringVar(&f.stateDir, "state-dir", "", "where the signing key and the certificate go (default ~/.local/state/cleanslate)")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be destroyed, and stop")
-	cmd.Flags().BoolVar(&f.yes, "yes", false, "do not ask")
+	f.dryRun, f.yes = newDryRun(cmd), newYes(cmd)
 	return cmd
 }
 
@@ -49,11 +48,11 @@ func (f scrubFlags) scrub(cmd *cobra.Command, path string) error {
 		return err
 	}
 	fmt.Fprintf(out, "%q holds %d files in %s.\n", plan.Path, plan.Files, units.Bytes(plan.Bytes))
-	if f.dryRun {
+	if *f.dryRun {
 		fmt.Fprintln(out, "A scrub would overwrite and remove them. Nothing was changed.")
 		return nil
 	}
-	if err := confirm(cmd, f.yes, "Overwrite and remove them? There is no way back."); err != nil {
+	if err := confirm(cmd, *f.yes, "Overwrite and remove them? There is no way back."); err != nil {
 		return err
 	}
 	key, err := h.SigningKey(ctx)

@@ -13,11 +13,11 @@ func TestTheDriversGracePeriodCoversAVolumeMadeBeforeIt(t *testing.T) {
 	ctx := t.Context()
 	flags := serveFlags{nodeID: "a", role: "all", stateDir: t.TempDir(), poolDir: t.TempDir()}
 	start := func() *volume.Lifecycle {
-		_, options, err := flags.open(ctx, pool.Founder)
+		w, err := flags.wire(ctx, pool.Founder)
 		if err != nil {
 			t.Fatal(err)
 		}
-		return volume.New(options)
+		return volume.New(w.options)
 	}
 	class, _ := volume.ParseClass(nil)
 	v, err := start().Create(ctx, volume.Request{Name: "old", Class: class, Uses: []volume.Target{{Mode: volume.Filesystem}}, Size: volume.Range{Least: 1 << 20}})

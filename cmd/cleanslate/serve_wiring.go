@@ -20,13 +20,8 @@ type wiring struct {
 	recycler *cluster.Recycler // nil without --recycle-pool
 }
 
-// open gives a command the same host, keys and guards as the driver has. ctx
-// must last for as long as they are used.
-func (f serveFlags) open(ctx context.Context, role pool.Role) (*host.Host, volume.Options, error) {
-	w, err := f.wire(ctx, role)
-	return w.host, w.options, err
-}
-
+// wire gives the driver and its agent the same host, keys and guards. ctx must
+// last for as long as they are used.
 func (f serveFlags) wire(ctx context.Context, role pool.Role) (w wiring, err error) {
 	switch {
 	case f.namespace == "" && (f.keysNamespace != "" || f.recyclePool != ""):

@@ -16,7 +16,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     # The tests want Debian 12 and root, with loop devices made after the container's start.
     container:
       image: golang:1.26-bookworm
@@ -38,8 +38,4 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - name: Install the tools
-        run: |
-          .ci/install
-          echo "$HOME/.cache/cleanslate/bin" >>"$GITHUB_PATH"
-      - run: make lint test
+      - run: .ci/run

@@ -1,7 +1,6 @@
 package directory
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -157,25 +156,6 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	return nil, errors.Join(err, restoreRootMode(v, root))
 }
 
-// noteRootMode outlasts a gathering that is killed while it has the root opened up.
-func noteRootMode(v *volume.Volume, root *entry) error {
-	if v.Scrub.RootMode != 0 {
-		return nil
-	}
-	return v.Update(func(r *volume.Record) error {
-		r.Scrub.RootMode = cmp.Or(r.Scrub.RootMode, root.stat.Mode)
-		return nil
-	})
-}
-
-func restoreRootMode(v *volume.Volume, root *entry) error {
-	if root.stat.Mode == v.Scrub.RootMode {
-		return nil
-	}
-	mode := uint32(v.Scrub.RootMode) &^ unix.S_IFMT
-	return root.failed("restoring the mode of", root.orOwner(func() error { return unix.Chmod(root.handle(), mode) }))
-}
-
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }
 
 func checkNotInsidePool(paths ...string) error {
@@ -205,7 +185,7 @@ func (r recycled) Free(ctx context.Context, v *volume.Volume) error {
 	reached := false
 	err := r.within(ctx, v.Foreign, func(root *entry) error {
 		reached = true
-		if err := removeEmptied(ctx, root, privateFolder(v), v.Scrub.Checkpoint); err != nil {
+		if err := removePrivateFolder(ctx, v, root); err != nil {
 			return err
 		}
 		if _, err := checkCleared(ctx, v, root); err != nil {

@@ -195,17 +195,17 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderRootSquash(t *testing.T) {
 
 func TestAForeignDirectoryIsRecycledThroughAVisit(t *testing.T) {
 	e, export := newExport(t)
-	shell(t, e.Dir, "mkdir pv; cd pv; "+privateFiles+"; chown 27:27 .; chmod 755 .")
+	shell(t, e.Dir, "mkdir pv; cd pv; "+privateFiles+"; chown 27:27 .; chmod 555 .")
 	point := newPoint(t)
 	eraser := directory.Recycled(func(ctx context.Context, at volume.Foreign, fn func(string) error) error {
 		return nfs.Visit(ctx, config.NFS{Server: at.Server, Share: at.Path, MountOptions: at.MountOptions}, point, fn)
 	}, func(context.Context, volume.Record) error { return nil })
 	v := newVolume(t, &pool.Site{}, 1)
 	v.Foreign = volume.Foreign{Server: export.Server, Path: export.Share + "/pv", MountOptions: []string{"ro"}}
-	v.Scrub.RootMode = unix.S_IFDIR | 0o755 // as there is no stored record to note it in
+	v.Scrub.RootMode = unix.S_IFDIR | 0o555 // as there is no stored record to note it in
 	_, _, err := eraser.Scrub(t.Context(), v, nil, scrub.Options{})
 	lab.Require(t, errors.Join(err, eraser.Free(t.Context(), v)))
-	if got := shell(t, e.Dir, "ls -A pv; stat -c '%u %a' pv"); got != "27 755" {
+	if got := shell(t, e.Dir, "ls -A pv; stat -c '%u %a' pv"); got != "27 555" {
 		t.Errorf("got %q", got)
 	}
 	v.Foreign.RemoveRoot = true

@@ -1,0 +1,47 @@
+package directory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+// A recycled PV keeps its root's mode. Under root_squash that mode binds us
+// too, so the root is opened up for moments, in any of which we may be killed.
+
+func noteRootMode(v *volume.Volume, root *entry) error {
+	if v.Scrub.RootMode != 0 {
+		return nil
+	}
+	return v.Update(func(r *volume.Record) error {
+		r.Scrub.RootMode = cmp.Or(r.Scrub.RootMode, root.stat.Mode)
+		return nil
+	})
+}
+
+func restoreRootMode(v *volume.Volume, root *entry) error {
+	if root.stat.Mode == v.Scrub.RootMode {
+		return nil
+	}
+	return root.chmod(v.Scrub.RootMode)
+}
+
+func removePrivateFolder(ctx context.Context, v *volume.Volume, root *entry) error {
+	remove := func() error { return removeEmptied(ctx, root, privateFolder(v), v.Scrub.Checkpoint) }
+	noted := v.Scrub.RootMode
+	if noted == 0 || noted&unix.S_IWUSR != 0 {
+		return remove()
+	}
+	if err := root.chmod(noted | unix.S_IWUSR); err != nil {
+		return err
+	}
+	return errors.Join(remove(), root.chmod(noted))
+}
+
+func (e *entry) chmod(mode uint16) error {
+	return e.failed("setting the mode of", e.orOwner(func() error { return unix.Chmod(e.handle(), uint32(mode)&^unix.S_IFMT) }))
+}

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -16,17 +17,24 @@ import (
 
 func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
 	x := newTenant(t)
+	x.eventually("earlier tests have left no PV", func() error {
+		if left := x.kubectl("get", "pv", "--output=name"); left != "" {
+			return errors.New(left)
+		}
+		return nil
+	})
 	x.forgetInstallation()
 	x.must(x.Kubectl(x.ctx, "delete", "namespace", driverNamespace))
 	r := x.newReader()
-	r.name("shop", x.namespace)
 
+	r.becomeShop()
 	r.installsWithoutNFS()
 	r.losesAPool()
 	x.uninstall()
 
 	share := x.must(x.NFS.NewShare(x.ctx, lab.ExportOptions{Size: 16 << 30, Squash: lab.RootSquash}))
 	r.name("/export/k8s", share)
+	r.becomeShop()
 	r.sh(r.take("helm install", "nfs.server"))
 	x.waitDriver()
 	r.undoesADeleteAndProvesTheNext()
@@ -42,6 +50,11 @@ func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
 	}
 }
 
+func (r *reader) becomeShop() {
+	r.tenant = newBareTenant(r.t)
+	r.name("shop", r.namespace)
+}
+
 func (r *reader) installsWithoutNFS() {
 	r.follow("openssl genpkey", "secret/cleanslate-signing-key created")
 	r.follow("pod-security", "labeled")
@@ -49,7 +62,7 @@ func (r *reader) installsWithoutNFS() {
 	r.waitDriver()
 	r.follow("helm upgrade", "The scrub waits 72h")
 	r.waitDriver()
-	r.sh(`kubectl cleanslate keys show | cmp - <(openssl pkey -in key.pem -pubout)`)
+	r.sh(`kubectl cleanslate keys show | openssl pkey -pubin | cmp - <(openssl pkey -in key.pem -pubout)`)
 
 	r.sh(fmt.Sprintf(`sed 's|docker.io/library/busybox:.*|%s|' deploy/examples/claim.yaml | kubectl apply --namespace %s -f -`, kube.Busybox, r.namespace))
 	writer, example := &pod{tenant: r.tenant, name: "writer"}, claim{name: "data"}
@@ -90,7 +103,7 @@ func (r *reader) undoesADeleteAndProvesTheNext() {
 	r.bindWithoutPod(c)
 	r.follow("keys show")
 	r.follow("explain shop/db", "db", "locks")
-	r.follow("unhold shop/db", "case 2027-114")
+	r.follow("unhold shop/db", "is on hold", "is not on hold")
 	r.follow("manifests > pvs.yaml", "persistentvolume/")
 	r.released(c)
 	r.follow("restore shop/db")
@@ -98,10 +111,11 @@ func (r *reader) undoesADeleteAndProvesTheNext() {
 	r.follow("delete shop/db --now", "scrubbed")
 
 	r.name("show PV", "show "+pv.Name)
+	r.name("--before 2028", "--before 2128")
 	r.follow("keys rotate")
 	r.follow("certificates list", pv.Name)
 	r.follow("report shop")
-	r.follow("--key trusted.pem", "2 of 2")
+	r.follow("--key trusted.pem", "1 of 1")
 	r.sh(`kubectl cleanslate certificates show ` + pv.Name + ` -o json >certificate.json; openssl pkey -pubin -in trusted.pem -out key.pem`)
 	r.follow("openssl pkeyutl", "Signature Verified Successfully")
 }

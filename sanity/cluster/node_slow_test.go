@@ -145,10 +145,13 @@ func TestDeleteFreesADiskThatADirectoryHasFilled(t *testing.T) {
 	p.sh(`dd if=/dev/zero of="$1" bs=1M count=80 conv=fsync status=none`, c.file())
 	plugins := x.driverPods()
 	t.Cleanup(func() { x.must(x.A.Run(x.ctx, "rm", "/var/lib/ballast")) })
-	if out := x.must(x.A.Shell(x.ctx, `fallocate -l $(($(stat -fc '%a*%S' /var/lib))) /var/lib/ballast; cat /dev/zero 2>&1 >>/var/lib/ballast || sync`)); !strings.Contains(out, "No space left") {
+	x.must(x.A.Shell(x.ctx, `fallocate -l $(($(stat -fc '%a*%S' /var/lib))) /var/lib/ballast`))
+	x.waitEvent(x.namespace, p.name, "Evicted")
+	// The kubelet needs root's reserve to end a pod. The driver does without it.
+	p.stop()
+	if out := x.must(x.A.Shell(x.ctx, `cat /dev/zero 2>&1 >>/var/lib/ballast || sync`)); !strings.Contains(out, "No space left") {
 		t.Fatalf("the disk is not full: %s", out)
 	}
-	x.waitEvent(x.namespace, p.name, "Evicted")
 
 	x.leave()
 	x.waitGone(pv)

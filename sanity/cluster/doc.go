@@ -1,8 +1,8 @@
 // Package cluster tests the image and the chart on a real Kubernetes cluster,
 // as an operator and a tenant would meet them.
 //
-//	go test -tags cluster -timeout 30m ./sanity/cluster
-//	go test -tags cluster,slow -timeout 90m ./sanity/cluster
+//	go test -tags cluster -timeout 1h ./sanity/cluster
+//	go test -tags cluster,slow -timeout 4h ./sanity/cluster
 //
 // The tests share one cluster and one installation. Each begins with newTenant,
 // which installs the chart if need be and gives it a namespace. A test that harms

@@ -26,7 +26,11 @@ func (x *tenant) installAfresh(args ...string) {
 func (x *tenant) forgetInstallation() {
 	x.t.Helper()
 	identity := []string{"--namespace", driverNamespace, "configmap/cleanslate-pins", "secret/cleanslate-signing-key"}
-	saved := x.must(x.Kubectl(x.ctx, append([]string{"get", "-o", "yaml"}, identity...)...))
+	var saved string
+	x.eventually("the controller has made them", func() (err error) {
+		saved, err = x.Kubectl(x.ctx, append([]string{"get", "-o", "yaml"}, identity...)...)
+		return err
+	})
 	forget := func() {
 		x.uninstall()
 		x.must(x.Kubectl(x.ctx, append([]string{"delete", "--ignore-not-found"}, identity...)...))

@@ -26,19 +26,16 @@ func (x *tenant) installAfresh(args ...string) {
 func (x *tenant) forgetInstallation() {
 	x.t.Helper()
 	identity := []string{"--namespace", driverNamespace, "configmap/cleanslate-pins", "secret/cleanslate-signing-key"}
-	var saved string
-	x.eventually("the controller has made them", func() (err error) {
-		saved, err = x.Kubectl(x.ctx, append([]string{"get", "-o", "yaml"}, identity...)...)
-		return err
-	})
+	saved := x.must(x.Kubectl(x.ctx, append([]string{"get", "--ignore-not-found", "-o", "yaml"}, identity...)...))
 	forget := func() {
 		x.uninstall()
 		x.must(x.Kubectl(x.ctx, append([]string{"delete", "--ignore-not-found"}, identity...)...))
 	}
 	forget()
 	x.t.Cleanup(func() {
-		forget()
-		x.check(x.Apply(x.ctx, saved))
+		if forget(); saved != "" {
+			x.check(x.Apply(x.ctx, saved))
+		}
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
-	x := newTenant(t)
+	x := newBareTenant(t)
 	x.eventually("earlier tests have left no PV", func() error {
 		if left := x.kubectl("get", "pv", "--output=name"); left != "" {
 			return errors.New(left)
@@ -24,7 +24,7 @@ func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
 		return nil
 	})
 	x.forgetInstallation()
-	x.must(x.Kubectl(x.ctx, "delete", "namespace", driverNamespace))
+	x.must(x.Kubectl(x.ctx, "delete", "--ignore-not-found", "namespace", driverNamespace))
 	r := x.newReader()
 
 	r.becomeShop()
@@ -102,7 +102,7 @@ func (r *reader) undoesADeleteAndProvesTheNext() {
 	c := claim{name: "db", class: nfsClass}
 	r.bindWithoutPod(c)
 	r.follow("keys show")
-	r.follow("explain shop/db", "db", "locks")
+	r.follow("explain shop/db", "it waits for nothing", "keeps this node out")
 	r.follow("unhold shop/db", "is on hold", "is not on hold")
 	r.follow("manifests > pvs.yaml", "persistentvolume/")
 	r.released(c)
@@ -141,6 +141,7 @@ func (r *reader) uninstalls(share string) {
 	r.forgetPVs(pv)
 }
 
+//nolint:misspell // the program is named so
 func (r *reader) setsUpOtherMachines(share string) {
 	if out := r.on(r.A.Machine, r.take("completion bash")+"/usr/local/bin/kubectl_complete-cleanslate cert"); !strings.Contains(out, "\ncertificates") {
 		r.t.Errorf("the plugin does not complete its commands:\n%s", out)

@@ -67,7 +67,7 @@ func (r *reader) take(words ...string) string {
 func (r *reader) follow(block string, words ...string) {
 	r.t.Helper()
 	if out := r.sh(r.take(block)); !containsAll(out, words...) {
-		r.t.Fatalf("want %q from the block with %q:\n%s", words, block, out)
+		r.t.Errorf("want %q from the block with %q:\n%s", words, block, out)
 	}
 }
 

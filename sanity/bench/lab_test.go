@@ -100,7 +100,7 @@ func eraseKey(t *testing.T) {
 		return took - unlink
 	}
 	var full, empty series
-	for range *repeats {
+	for range 3 * *repeats { // a fifth of a second is mostly noise
 		full.addTime(timeErase(size))
 		empty.addTime(timeErase(0))
 	}

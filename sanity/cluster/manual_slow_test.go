@@ -88,9 +88,8 @@ func (r *reader) losesAPool() {
 	// The pods have the pool's directory mounted, so what is in it has to move.
 	const swap = `cd "$1"; mkdir "$2"; mv .cleanslate cleanslate-volumes "$2"`
 	r.must(r.A.Shell(r.ctx, swap, localPool, "../lost"))
-	r.t.Cleanup(func() {
-		r.must(r.A.Shell(r.ctx, swap+`; mv ../lost/.cleanslate ../lost/* .`, localPool, "../replacement"))
-	})
+	const swapBack = swap + `; mv ../lost/.cleanslate ../lost/* .; rm -r ../lost "$2"; find /var/lib/cleanslate-state -name local.json -delete`
+	r.t.Cleanup(func() { r.must(r.A.Shell(r.ctx, swapBack, localPool, "../replacement")) })
 
 	r.follow("abandon shop/db", "abandoned")
 	r.follow("pools replace", "Dropped the pin")

@@ -117,10 +117,14 @@ func (e *entry) open() (*os.File, error) {
 // openUp opens a directory whose mode no longer matters, whatever that is.
 func (e *entry) openUp() (*os.File, error) {
 	dir, denied := e.open()
-	if errors.Is(denied, fs.ErrPermission) && e.orOwner(func() error { return unix.Chmod(e.handle(), 0o700) }) == nil {
+	if errors.Is(denied, fs.ErrPermission) && e.chmod(0o700) == nil {
 		return e.open()
 	}
 	return dir, denied
+}
+
+func (e *entry) chmod(mode uint16) error {
+	return e.failed("setting the mode of", e.orOwner(func() error { return unix.Chmod(e.handle(), uint32(mode)&^unix.S_IFMT) }))
 }
 
 func (e *entry) sync() error {

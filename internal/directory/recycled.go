@@ -96,7 +96,9 @@ func (r recycled) clear(ctx context.Context, v *volume.Volume, root *entry, o *s
 		if err != nil {
 			return err
 		}
-		if movedOn != nil { // no Free will come, and a database may want its root empty
+		if movedOn != nil {
+			// No Free will come, and a database may want its root empty. That
+			// root's mode is no longer ours to loosen.
 			return errors.Join(movedOn, removeEmptied(ctx, root, privateFolder(v), o.From))
 		}
 		snapshots, err := checkCleared(ctx, v, root)

@@ -41,7 +41,3 @@ func removePrivateFolder(ctx context.Context, v *volume.Volume, root *entry) err
 	}
 	return errors.Join(remove(), root.chmod(noted))
 }
-
-func (e *entry) chmod(mode uint16) error {
-	return e.failed("setting the mode of", e.orOwner(func() error { return unix.Chmod(e.handle(), uint32(mode)&^unix.S_IFMT) }))
-}

@@ -26,6 +26,8 @@ type claim struct {
 
 const xfsSize = "320Mi"
 
+const noFinalizers = `{"metadata": {"finalizers": null}}`
+
 func (c claim) spec() corev1.PersistentVolumeClaimSpec {
 	spec := corev1.PersistentVolumeClaimSpec{
 		StorageClassName: &c.class, VolumeName: c.pv,
@@ -75,6 +77,13 @@ func (x *tenant) deleteClaims(claims ...claim) {
 	for _, c := range claims {
 		x.check(x.Client.CoreV1().PersistentVolumeClaims(x.namespace).Delete(x.ctx, c.name, metav1.DeleteOptions{}))
 	}
+}
+
+// releaseClaim deletes a claim whose PV stays, and waits until that is Released.
+func (x *tenant) releaseClaim(c claim, pv *corev1.PersistentVolume) {
+	x.t.Helper()
+	x.deleteClaims(c)
+	x.waitPhase(corev1.VolumeReleased, pv.Name)
 }
 
 func (x *tenant) claimObject(c claim) *corev1.PersistentVolumeClaim {

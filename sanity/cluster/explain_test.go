@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-const noFinalizers = `{"metadata": {"finalizers": null}}`
-
 func TestExplainNamesThePodAndTheNodeThatKeepADeletedClaim(t *testing.T) {
 	t.Parallel()
 	x := newTenant(t)
@@ -74,8 +72,7 @@ func TestExplainKnowsAPVThatWaitsForAClaimOrForTheSidecar(t *testing.T) {
 	// The sidecar passes over a PV of another provisioner, so its next try never comes.
 	x.kubectl("patch", "pv", pv.Name, "--patch",
 		`{"metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": "example.com/absent"}}, "spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	x.wantExplained(pv.Name, "delete-due", "the sidecar's next try", "kubectl cleanslate delete "+pv.Name)
 	x.operate(0, saying("scrubbed"), "delete", pv.Name, "--yes")
 }
@@ -100,11 +97,9 @@ func TestExplainKnowsAPVThatOutlivesItsVolume(t *testing.T) {
 func TestExplainKnowsASnapshotThatOutlivesItsObjects(t *testing.T) {
 	t.Parallel()
 	x := newTenant(t)
-	x.bindWithoutPod(claim{name: "db", class: nfsClass})
-	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: NAMESPACE}, driver: nfs.csi.cleanslate.io, deletionPolicy: Retain}`)
-	t.Cleanup(func() { x.kubectl("delete", "volumesnapshotclass", x.namespace) })
-	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: copy, namespace: NAMESPACE}, spec: {volumeSnapshotClassName: NAMESPACE, source: {persistentVolumeClaimName: db}}}`)
-	x.waitSnapshots(1)
+	c := claim{name: "db", class: nfsClass}
+	x.bindWithoutPod(c)
+	x.retainedSnapshot("copy", c)
 	content := x.kubectl("get", "volumesnapshot", "copy", "--output=jsonpath={.status.boundVolumeSnapshotContentName}")
 	id := x.kubectl("get", "volumesnapshotcontent", content, "--output=jsonpath={.status.snapshotHandle}")
 	x.kubectl("delete", "volumesnapshot", "copy")

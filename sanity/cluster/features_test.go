@@ -106,6 +106,16 @@ spec: {volumeSnapshotClassName: %s, source: {persistentVolumeClaimName: %[1]s}}
 	x.waitSnapshots(len(claims))
 }
 
+// retainedSnapshot takes the tenant's one snapshot, of a claim on NFS, with the policy Retain.
+func (x *tenant) retainedSnapshot(name string, of claim) {
+	x.t.Helper()
+	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: NAMESPACE}, driver: nfs.csi.cleanslate.io, deletionPolicy: Retain}`)
+	x.t.Cleanup(func() { x.kubectl("delete", "volumesnapshotclass", x.namespace) })
+	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: %s, namespace: NAMESPACE},
+  spec: {volumeSnapshotClassName: NAMESPACE, source: {persistentVolumeClaimName: %s}}}`, name, of.name)
+	x.waitSnapshots(1)
+}
+
 func (x *tenant) waitSnapshots(count int) {
 	x.t.Helper()
 	x.eventually("the snapshots are ready", func() error {

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/kube"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/lab"
 )
@@ -68,23 +66,14 @@ func (r *reader) installsWithoutNFS() {
 	writer, example := &pod{tenant: r.tenant, name: "writer"}, claim{name: "data"}
 	writer.waitRunning()
 	writer.stop()
-	pv := r.released(example)
+	pv := r.bound(example)
+	r.releaseClaim(example, pv)
 	r.operateOK("delete", pv.Name, "--now", "--yes")
-}
-
-// released deletes a claim and gives its PV.
-func (r *reader) released(c claim) *corev1.PersistentVolume {
-	r.t.Helper()
-	pv := r.bound(c)
-	r.deleteClaims(c)
-	r.waitPhase(corev1.VolumeReleased, pv.Name)
-	return pv
 }
 
 func (r *reader) losesAPool() {
 	c := claim{name: "db", class: localClass}
-	r.bindWithoutPod(c)
-	r.released(c)
+	r.releaseClaim(c, r.bindWithoutPod(c))
 	// The pods have the pool's directory mounted, so what is in it has to move.
 	const swap = `cd "$1"; mkdir "$2"; mv .cleanslate cleanslate-volumes "$2"`
 	r.must(r.A.Shell(r.ctx, swap, localPool, "../lost"))
@@ -93,20 +82,22 @@ func (r *reader) losesAPool() {
 
 	r.follow("abandon shop/db", "abandoned")
 	r.follow("pools replace", "Dropped the pin")
-	r.bindWithoutPod(claim{name: "new", class: localClass})
-	r.operateOK("delete", r.released(claim{name: "new"}).Name, "--now", "--yes")
+	c.name = "new"
+	pv := r.bindWithoutPod(c)
+	r.releaseClaim(c, pv)
+	r.operateOK("delete", pv.Name, "--now", "--yes")
 }
 
 func (r *reader) undoesADeleteAndProvesTheNext() {
 	c := claim{name: "db", class: nfsClass}
-	r.bindWithoutPod(c)
+	pv := r.bindWithoutPod(c)
 	r.follow("keys show")
 	r.follow("explain shop/db", "it waits for nothing", "keeps this node out")
 	r.follow("unhold shop/db", "is on hold", "is not on hold")
 	r.follow("manifests > pvs.yaml", "persistentvolume/")
-	r.released(c)
+	r.releaseClaim(c, pv)
 	r.follow("restore shop/db")
-	pv := r.released(c)
+	r.releaseClaim(c, pv)
 	r.follow("delete shop/db --now", "scrubbed")
 
 	r.name("show PV", "show "+pv.Name)

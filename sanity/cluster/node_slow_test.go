@@ -229,7 +229,7 @@ func TestRecycleNeverTouchesANewPVOnTheSamePath(t *testing.T) {
 	})
 
 	x.kubectl("delete", "pv", static.name, "--wait=false")
-	x.kubectl("patch", "pv", static.name, "--patch", `{"metadata": {"finalizers": null}}`)
+	x.kubectl("patch", "pv", static.name, "--patch", noFinalizers)
 	x.waitGone(old)
 	x.applyStaticPVs(recycle, static)
 	x.bindWithoutPod(claim{name: "next", class: x.namespace})

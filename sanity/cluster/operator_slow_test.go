@@ -34,8 +34,7 @@ func TestGracePeriodOutlastsARestartAndARestoredVolumeOutlastsIt(t *testing.T) {
 	x.waitDriver()
 	x.wantOnServer(keptData)
 	x.wantExplained("kept", "ready")
-	x.deleteClaims(kept)
-	x.waitPhase(corev1.VolumeReleased, keptPV.Name)
+	x.releaseClaim(kept, keptPV)
 	x.operateOK("delete", keptPV.Name, "--now", "--yes")
 }
 
@@ -45,8 +44,7 @@ func TestRestoreKeepsAReplacedVolumeAndMakesALostPVAgain(t *testing.T) {
 	c := claim{name: "db", class: nfsClass}
 	pv, data := x.filledOnServer(c)
 	x.retain(pv)
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	x.wantExplained(pv.Name, "retained", "kubectl cleanslate restore "+pv.Name)
 	x.kubectl("delete", "pv", pv.Name)
 	x.wantExplained(pv.Name, "orphan", "kubectl cleanslate delete "+pv.Name)
@@ -61,8 +59,7 @@ func TestRestoreKeepsAReplacedVolumeAndMakesALostPVAgain(t *testing.T) {
 
 	x.kubectl("delete", "pv", usurper.Name)
 	x.operate(0, saying("scrubbed"), "delete", usurper.Name, "--yes")
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	x.operate(0, saying("scrubbed"), "delete", pv.Name, "--yes")
 }
 
@@ -116,8 +113,7 @@ func TestReclaimOptsPVsInOnlyAfterItHasCheckedThemAll(t *testing.T) {
 	x.createClaims(c)
 	pv := x.bound(c)
 	x.putOnServer(pvs[0].path, "64K")
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 
 	x.operate(exitRefused, saying("no PV was changed", "-inner"), "reclaim", "recycle", pvs[0].name, pvs[1].name, "--yes")
 	x.operate(0, saying("NOW"), "reclaim", "recycle", pv.Name, "--dry-run")
@@ -152,8 +148,7 @@ func TestImportIsRefusedWhileAPVNamesTheDirectory(t *testing.T) {
 	x.createClaims(c)
 	pv := x.bound(c)
 	x.wantOnServer(x.dataPath(c))
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	x.operate(0, saying("scrubbed", "64 KiB"), "delete", pv.Name, "--yes")
 }
 
@@ -163,8 +158,7 @@ func TestAbandonWorksWithTheNodeGoneAndTheDataShowsWhenItIsBack(t *testing.T) {
 	pv := x.bindWithoutPod(c)
 	x.mend(x.A)
 	x.check(x.A.Cut(x.ctx))
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	x.wantFinding(x.operate(1, nil, "doctor", "-o", "json"), "driver", "failure", x.A.Name)
 	x.wantExplained(pv.Name, "pool-unreached", x.A.Name, "kubectl cleanslate abandon "+pv.Name)
 	x.operate(0, saying("abandoned", "node burnt"), "abandon", pv.Name, "--reason", "node burnt", "--yes")
@@ -189,10 +183,7 @@ func TestPurgeTakesSnapshotsAndLeavesWhatIsHeld(t *testing.T) {
 	plain, held := claim{name: "plain", class: x.newTenantClass("grace", "gracePeriod: 1h")}, claim{name: "held", class: nfsClass}
 	plainPV, _ := x.filledOnServer(plain)
 	heldPV, heldData := x.filledOnServer(held)
-	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: NAMESPACE}, driver: nfs.csi.cleanslate.io, deletionPolicy: Retain}`)
-	t.Cleanup(func() { x.kubectl("delete", "volumesnapshotclass", x.namespace) })
-	x.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: copy, namespace: NAMESPACE}, spec: {volumeSnapshotClassName: NAMESPACE, source: {persistentVolumeClaimName: plain}}}`)
-	x.kubectl("wait", "volumesnapshot/copy", "--for=jsonpath={.status.readyToUse}=true", "--timeout=10m")
+	x.retainedSnapshot("copy", plain)
 	x.operateOK("hold", "held", "--reason", "case 7")
 	x.operate(0, saying("It holds data of "+plainPV.Name), "report")
 

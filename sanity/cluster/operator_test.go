@@ -143,8 +143,7 @@ func TestDeletedClaimComesBackInPlaceOfAnEmptyOneAndNeverOfOneWithData(t *testin
 	x.operateOK("delete", usurper.Name, "--now", "--yes")
 	x.wantOnServer(data)
 
-	x.deleteClaims(c) // a later delete has a whole grace period again
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv) // a later delete has a whole grace period again
 	x.operate(exitRefused, saying("grace period"), "delete", pv.Name, "--yes")
 	x.wantOnServer(data)
 	x.operate(0, saying("scrubbed", "64 KiB"), "delete", pv.Name, "--now", "--yes")
@@ -156,8 +155,7 @@ func TestUserWithoutExecGetsNothingAndChangesNothing(t *testing.T) {
 	c := claim{name: "db", class: nfsClass}
 	pv, data := x.filledOnServer(c)
 	x.operateOK("hold", "db", "--reason", "case 7")
-	x.deleteClaims(c)
-	x.waitPhase(corev1.VolumeReleased, pv.Name)
+	x.releaseClaim(c, pv)
 	// The second may do all that an abandon needs, but for the exec.
 	nobody, clerk := x.namespace+"-nobody", x.namespace+"-clerk"
 	x.apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: NAMESPACE}, rules: [

@@ -194,18 +194,24 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderRootSquash(t *testing.T) {
 }
 
 func TestAForeignDirectoryIsRecycledThroughAVisit(t *testing.T) {
+	for mode, bits := range map[string]uint16{"755": 0o755, "555": 0o555} {
+		t.Run(mode, func(t *testing.T) { recycleRootWith(t, mode, bits) })
+	}
+}
+
+func recycleRootWith(t *testing.T, mode string, bits uint16) {
 	e, export := newExport(t)
-	shell(t, e.Dir, "mkdir pv; cd pv; "+privateFiles+"; chown 27:27 .; chmod 555 .")
+	shell(t, e.Dir, "mkdir pv; cd pv; "+privateFiles+"; chown 27:27 .; chmod "+mode+" .")
 	point := newPoint(t)
 	eraser := directory.Recycled(func(ctx context.Context, at volume.Foreign, fn func(string) error) error {
 		return nfs.Visit(ctx, config.NFS{Server: at.Server, Share: at.Path, MountOptions: at.MountOptions}, point, fn)
 	}, func(context.Context, volume.Record) error { return nil })
 	v := newVolume(t, &pool.Site{}, 1)
 	v.Foreign = volume.Foreign{Server: export.Server, Path: export.Share + "/pv", MountOptions: []string{"ro"}}
-	v.Scrub.RootMode = unix.S_IFDIR | 0o555 // as there is no stored record to note it in
+	v.Scrub.RootMode = unix.S_IFDIR | bits // as there is no stored record to note it in
 	_, _, err := eraser.Scrub(t.Context(), v, nil, scrub.Options{})
 	lab.Require(t, errors.Join(err, eraser.Free(t.Context(), v)))
-	if got := shell(t, e.Dir, "ls -A pv; stat -c '%u %a' pv"); got != "27 555" {
+	if got := shell(t, e.Dir, "ls -A pv; stat -c '%u %a' pv"); got != "27 "+mode {
 		t.Errorf("got %q", got)
 	}
 	v.Foreign.RemoveRoot = true

@@ -5,7 +5,6 @@ package guest
 import (
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -13,19 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cleanslate-csi/cleanslate/internal/finding"
-	"github.com/cleanslate-csi/cleanslate/sanity/internal/lab"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
 
-// onExport serves a marked pool, with further keys under its nfs.
-func onExport(t *testing.T, settings string) *rig.Driver {
+// usedPool has had a volume made in it, so the doctor finds its marker.
+func usedPool(t *testing.T, settings string) *rig.Driver {
 	t.Helper()
-	s, err := server()
-	lab.Require(t, err)
-	export, err := s.Export(t.Context(), lab.ExportOptions{Squash: lab.RootSquash, Size: 256 * rig.MiB})
-	lab.Require(t, err)
-	config := fmt.Sprintf("pools: [{name: nas, nfs: {server: %s, share: %s, %s}}]", lab.NFSHost, export.Path, settings)
-	d := rig.Start(t, rig.Options{Config: config, PoolDir: export.Dir})
+	d, _ := onExport(t, 256*rig.MiB, settings)
 	d.MustCreate(t, rig.Directory, 0)
 	return d
 }
@@ -64,7 +57,7 @@ func shutOut(t *testing.T, dir string, uid uint32) {
 
 func TestDoctorFindsAnACLThatShutsUsersOut(t *testing.T) {
 	// With a user of its own, the driver is not shut out along with squashed root.
-	d := onExport(t, "uid: 1500, gid: 1500")
+	d := usedPool(t, "uid: 1500, gid: 1500")
 	const nobody, doctorsTenant = 65534, 43210
 	shutOut(t, d.Pool().State("staging"), nobody)
 	wantFinding(t, doctor(t, d), finding.Warning, "squash", "root cannot write to a volume: permission denied", "run pods as another user")
@@ -73,7 +66,7 @@ func TestDoctorFindsAnACLThatShutsUsersOut(t *testing.T) {
 }
 
 func TestDoctorFindsThatASoftMountHasNoFence(t *testing.T) {
-	all := doctor(t, onExport(t, "mountOptions: [nfsvers=4.2, soft]"))
+	all := doctor(t, usedPool(t, "mountOptions: [nfsvers=4.2, soft]"))
 	wantFinding(t, all, finding.Warning, "nfs-version", "NFS 4.2, and a node that lost a lock could still write", "remove soft")
 	wantFinding(t, all, finding.Warning, "assurance", "backing image is not available: pool nas cannot hold images", "another backing")
 }

@@ -18,16 +18,21 @@ var server = sync.OnceValues(func() (*lab.NFSServer, error) {
 	return lab.StartLocalNFS(context.Background(), lab.NFSOptions{})
 })
 
-// onNFS serves a new export with root squashed. The test sees the pool as the server does.
-func onNFS(t *testing.T, version string) (*rig.Driver, *lab.Export) {
+// onExport serves a new export with root squashed, and with further keys under
+// the pool's nfs. The test sees the pool as the server does.
+func onExport(t *testing.T, size int64, settings string) (*rig.Driver, *lab.Export) {
 	t.Helper()
 	s, err := server()
 	lab.Require(t, err)
-	export, err := s.Export(t.Context(), lab.ExportOptions{Squash: lab.RootSquash, Size: 4 * rig.GiB})
+	export, err := s.Export(t.Context(), lab.ExportOptions{Squash: lab.RootSquash, Size: size})
 	lab.Require(t, err)
-	config := fmt.Sprintf("pools: [{name: nas, nfs: {server: %s, share: %s, mountOptions: [nfsvers=%s], allowUnlocked: %t}}]",
-		lab.NFSHost, export.Path, version, version == "3")
+	config := fmt.Sprintf("pools: [{name: nas, nfs: {server: %s, share: %s, %s}}]", lab.NFSHost, export.Path, settings)
 	return rig.Start(t, rig.Options{Config: config, PoolDir: export.Dir}), export
+}
+
+func onNFS(t *testing.T, version string) (*rig.Driver, *lab.Export) {
+	t.Helper()
+	return onExport(t, 4*rig.GiB, fmt.Sprintf("mountOptions: [nfsvers=%s], allowUnlocked: %t", version, version == "3"))
 }
 
 func remote(k rig.Kind) conformance.Subject {

@@ -166,23 +166,16 @@ func (a *Agent) restore(ctx context.Context, id volume.ID, claim volume.Claim) e
 
 // delete waits for the scrub, also one that another process runs.
 func (a *Agent) delete(ctx context.Context, id volume.ID, now bool) ([]byte, error) {
-	r, err := a.life.Get(ctx, id)
-	var gaveUpGrace bool // that no delete had begun
-	if err == nil && now {
-		var ended volume.Record
-		ended, err = a.life.EndGrace(ctx, id)
-		gaveUpGrace = r.GraceEnds.IsZero() && !ended.GraceEnds.IsZero()
+	remove := a.life.Delete
+	if now {
+		remove = a.life.DeleteNow
 	}
+	r, err := a.life.Get(ctx, id)
 	if errors.Is(err, problem.NotFound) { // released in the meantime
 		r.Kind, err = volume.KindVolume, nil
 	}
 	if err == nil {
-		err = untilDone(ctx, func() error { return a.life.Delete(ctx, r.Kind, id) })
-	}
-	if gaveUpGrace && errors.Is(err, problem.Refused) {
-		// The volume lives on, and must not meet a later delete unprotected. Once
-		// the scrub has begun, this fails as it should.
-		_ = a.restore(ctx, id, volume.Claim{})
+		err = untilDone(ctx, func() error { return remove(ctx, r.Kind, id) })
 	}
 	if err != nil {
 		return nil, err

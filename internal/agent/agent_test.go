@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
@@ -82,17 +83,53 @@ func TestTheDriversGracePeriodGivesWayOnlyWhenAsked(t *testing.T) {
 	}
 }
 
-func TestADeleteNowThatIsRefusedLeavesTheGracePeriod(t *testing.T) {
+func TestADeleteNowThatStartsNoScrubLeavesTheGracePeriod(t *testing.T) {
+	for _, kind := range []problem.Kind{problem.Refused, problem.Unavailable} {
+		for _, deletedBefore := range []bool{false, true} {
+			o, id := oneVolume(t)
+			o.Grace = time.Hour
+			if deletedBefore && !errors.Is(do(t, o, Request{Op: Delete}, id), problem.Refused) {
+				t.Fatal("a plain delete did not wait")
+			}
+			life := volume.New(o)
+			before, err := life.Get(t.Context(), id)
+			check(t, err)
+			unchanged := func(when string) {
+				if r, err := life.Get(t.Context(), id); err != nil || !reflect.DeepEqual(r, before) {
+					t.Errorf("%s, deleted before: %t: %s the delete, the grace period ends at %v, not %v (%v)", kind, deletedBefore, when, r.GraceEnds, before.GraceEnds, err)
+				}
+			}
+			o.BeforeDelete = func(context.Context, volume.Record) (volume.Claim, error) {
+				unchanged("during") // which is what a kill would leave
+				return volume.Claim{}, kind.Errorf("the cluster does not agree")
+			}
+			if err := do(t, o, Request{Op: Delete, Now: true}, id); !errors.Is(err, kind) {
+				t.Fatalf("the delete gave %v", err)
+			}
+			unchanged("after")
+			if err := life.Delete(t.Context(), volume.KindVolume, id); !errors.Is(err, volume.ErrWaiting) {
+				t.Errorf("a later delete gave %v", err)
+			}
+		}
+	}
+}
+
+func TestAHoldThatOvertakesADeleteNowLeavesTheGracePeriod(t *testing.T) {
 	o, id := oneVolume(t)
 	o.Grace = time.Hour
-	claimed := o
-	claimed.BeforeDelete = func(context.Context, volume.Record) (volume.Claim, error) {
-		return volume.Claim{}, problem.Refused.Errorf("it has a claim again")
+	life := volume.New(o)
+	if err := life.Delete(t.Context(), volume.KindVolume, id); !errors.Is(err, volume.ErrWaiting) {
+		t.Fatalf("a plain delete gave %v", err)
 	}
-	if err := do(t, claimed, Request{Op: Delete, Now: true}, id); !errors.Is(err, problem.Refused) {
+	o.BeforeDelete = func(ctx context.Context, _ volume.Record) (volume.Claim, error) {
+		_, err := life.Hold(ctx, id, "case 7")
+		return volume.Claim{}, err
+	}
+	if err := do(t, o, Request{Op: Delete, Now: true}, id); !errors.Is(err, problem.Refused) {
 		t.Fatalf("the delete gave %v", err)
 	}
-	if err := volume.New(o).Delete(t.Context(), volume.KindVolume, id); !errors.Is(err, volume.ErrWaiting) {
+	check(t, do(t, o, Request{Op: Unhold}, id))
+	if err := life.Delete(t.Context(), volume.KindVolume, id); !errors.Is(err, volume.ErrWaiting) {
 		t.Errorf("a later delete gave %v", err)
 	}
 }

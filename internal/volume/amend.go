@@ -68,7 +68,8 @@ func (l *Lifecycle) Restore(ctx context.Context, id ID, claim Claim) (Record, er
 	})
 }
 
-// EndGrace lets the next delete scrub at once, unless there is a hold.
+// EndGrace lets the next delete scrub at once, unless there is a hold. It is for
+// a delete that comes through CSI, which cannot ask for DeleteNow.
 func (l *Lifecycle) EndGrace(ctx context.Context, id ID) (Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
 		err := v.Update(func(r *Record) error {
@@ -76,7 +77,7 @@ func (l *Lifecycle) EndGrace(ctx context.Context, id ID) (Record, error) {
 				// Well in the past, as the clock of the node that deletes may lag.
 				r.GraceEnds = r.Created.Add(-time.Hour)
 			}
-			return r.waits()
+			return r.waits(afterGrace)
 		})
 		return v.Record, err
 	})
@@ -110,7 +111,7 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 				}
 				return problem.Refused.Errorf("the scrub of %s has finished, so there is nothing to abandon: delete it", r)
 			}
-			if err := r.waits(); err != nil {
+			if err := r.waits(afterGrace); err != nil {
 				return err
 			}
 			r.State, r.Scrub.Result = Verified, Abandoned(reason)

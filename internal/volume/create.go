@@ -160,7 +160,7 @@ func (l *Lifecycle) finish(ctx context.Context, j *job, v *Volume, isNew bool, o
 		}
 	}
 	if v.Scrub.HalfMade { // it has no PV, so no delete will come for it
-		if err := l.erase(ctx, j, v); err != nil {
+		if err := l.erase(ctx, j, v, afterGrace); err != nil {
 			return askAgain(err)
 		}
 		return problem.InProgress.Errorf("what a failed attempt left of %s has now been scrubbed: ask again", v)
@@ -210,7 +210,7 @@ func (l *Lifecycle) giveUp(ctx context.Context, j *job, v *Volume, hasData bool)
 	if err != nil {
 		return err
 	}
-	return l.erase(ctx, j, v)
+	return l.erase(ctx, j, v, afterGrace)
 }
 
 func (r Record) halfMade() error {

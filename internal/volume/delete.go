@@ -21,16 +21,34 @@ var ErrNotEmpty = errors.New("data has appeared since the scrub")
 // no failure.
 var ErrWaiting = errors.New("its delete waits")
 
+// timing says whether a delete waits for the grace period.
+type timing string
+
+const (
+	afterGrace timing = "after grace"
+	atOnce     timing = "at once"
+)
+
 // Delete scrubs a volume and releases it, and returns nil only once its
 // certificate is durable. If ctx ends before that, the scrub goes on and the
 // error tells how far it is.
 func (l *Lifecycle) Delete(ctx context.Context, kind Kind, id ID) error {
+	return l.delete(ctx, kind, id, afterGrace)
+}
+
+// DeleteNow is Delete without the grace period, which stays as it was unless
+// the scrub begins.
+func (l *Lifecycle) DeleteNow(ctx context.Context, kind Kind, id ID) error {
+	return l.delete(ctx, kind, id, atOnce)
+}
+
+func (l *Lifecycle) delete(ctx context.Context, kind Kind, id ID, when timing) error {
 	at, err := l.placeOf(ctx, id)
 	if err != nil {
 		return err
 	}
 	return l.jobs.join(ctx, task{
-		key: "delete " + string(kind) + id.String(), as: at.site.As,
+		key: fmt.Sprintf("delete %s %s %s", kind, id, when), as: at.site.As,
 		status: problem.InProgress.Errorf("the delete of volume %s has begun: ask again", id),
 		work: func(ctx context.Context, j *job) error {
 			v, err := at.byID(id)
@@ -38,7 +56,7 @@ func (l *Lifecycle) Delete(ctx context.Context, kind Kind, id ID) error {
 				if v.Kind != kind {
 					err = problem.Invalid.Errorf("%s is the id of %s, which is no %s: nothing was deleted", id, v, kind)
 				} else if err = v.lockWork(); err == nil {
-					err = l.erase(ctx, j, v)
+					err = l.erase(ctx, j, v, when)
 				}
 				v.close()
 			}
@@ -51,13 +69,13 @@ func (l *Lifecycle) Delete(ctx context.Context, kind Kind, id ID) error {
 }
 
 // erase takes a volume whose work lock is held from any state to released.
-func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume) error {
+func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume, when timing) error {
 	e, err := l.eraser(v)
 	if err != nil {
 		return err
 	}
 	if v.State != Verified {
-		err = l.overwrite(ctx, j, v, e)
+		err = l.overwrite(ctx, j, v, e, when)
 	}
 	if err == nil {
 		err = l.release(ctx, v, e)
@@ -72,11 +90,11 @@ func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume) error {
 }
 
 // overwrite takes a volume to verified, under its lock.
-func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser) error {
+func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser, when timing) error {
 	if v.HalfImported() {
 		return problem.Refused.Errorf("the import of %q as %s was cut off, so it is not deleted: run that import again", v.Imported, v)
 	}
-	if err := v.waits(); err != nil {
+	if err := v.waits(when); err != nil {
 		return err
 	}
 	locked, err := l.lockIdle(v, e.Traits(), false)
@@ -84,7 +102,7 @@ func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser) 
 		return err
 	}
 	defer pool.Unlock(locked)
-	if err := l.begin(ctx, v); err != nil || v.State == Verified {
+	if err := l.begin(ctx, v, when); err != nil || v.State == Verified {
 		return err
 	}
 	j.report(v.scrubStatus(v.Scrub.Progress()))
@@ -93,13 +111,13 @@ func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser) 
 }
 
 // waits gives ErrWaiting while a hold or a grace period applies.
-func (r Record) waits() error {
+func (r Record) waits(when timing) error {
 	switch {
 	case !r.State.before(Scrubbing):
 		return nil
 	case r.Held():
 		return problem.Refused.Errorf("%s is on hold (%q), so %w: `kubectl cleanslate unhold %s` lets it go on", r, r.Hold.Reason, ErrWaiting, r.Name)
-	case time.Now().Before(r.GraceEnds):
+	case when == afterGrace && time.Now().Before(r.GraceEnds):
 		return problem.Refused.Errorf("%s is in its grace period, so %w until %s: `kubectl cleanslate restore %s` brings it back, and `kubectl cleanslate delete %[4]s --now` scrubs it at once",
 			r, ErrWaiting, r.GraceEnds.Format(time.RFC3339), r.Name)
 	}
@@ -115,7 +133,7 @@ func (l *Lifecycle) grace(r Record) time.Duration {
 }
 
 // begin records the intent to scrub, or starts the grace period. The lock is held.
-func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
+func (l *Lifecycle) begin(ctx context.Context, v *Volume, when timing) (err error) {
 	var claim Claim
 	if v.State == Ready && l.o.BeforeDelete != nil {
 		if claim, err = l.o.BeforeDelete(ctx, v.Record); err != nil {
@@ -125,14 +143,17 @@ func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
 	now := time.Now().UTC()
 	err = v.Update(func(r *Record) error {
 		r.Claim = cmp.Or(claim, r.Claim)
-		if grace := l.grace(*r); r.State == Ready && !r.Held() && grace > 0 && r.GraceEnds.IsZero() {
+		if grace := l.grace(*r); when == afterGrace && r.State == Ready && !r.Held() && grace > 0 && r.GraceEnds.IsZero() {
 			r.GraceEnds = now.Add(grace)
 		}
-		if r.waits() != nil || r.State == Verified {
+		if r.waits(when) != nil || r.State == Verified {
 			return nil
 		}
 		if r.State != Scrubbing {
 			r.Scrub = Scrub{Started: now, HalfMade: r.State == Creating}
+		}
+		if when == atOnce {
+			r.GraceEnds = time.Time{}
 		}
 		r.State, r.Scrub.Node, r.Scrub.Updated = Scrubbing, l.o.Node, now
 		r.Scrub.Attempt++
@@ -140,7 +161,7 @@ func (l *Lifecycle) begin(ctx context.Context, v *Volume) (err error) {
 	})
 	if err == nil && v.State.before(Scrubbing) {
 		// The grace period may have run out this very moment.
-		return cmp.Or(v.waits(), problem.InProgress.Errorf("the grace period of %s has just ended: ask again", v))
+		return cmp.Or(v.waits(when), problem.InProgress.Errorf("the grace period of %s has just ended: ask again", v))
 	}
 	return err
 }

@@ -40,9 +40,9 @@ func (l *Lifecycle) lockDevice(call context.Context, j *job, v *Volume, traits T
 	if err != nil {
 		return nil, err
 	}
-	if v.Site.Remote && !held.DirectIO() {
+	if err := v.checkDirectIO(held); err != nil { // of a device that is reused
 		_ = held.Close()
-		return nil, problem.Refused.Errorf("%s: this kernel gives no direct I/O on its device, and the fence needs that: use a newer kernel", v)
+		return nil, err
 	}
 	err = v.Update(func(r *Record) error {
 		if traits.Image && r.Device.SectorSize == 0 {
@@ -121,7 +121,24 @@ func (v *Volume) attachTo(f *os.File, traits Traits, shared bool) (*loop.Device,
 	if traits.Image {
 		o.SectorSize = v.Device.SectorSize
 	}
-	return loop.Attach(f, o)
+	held, err := loop.Attach(f, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.checkDirectIO(held); err != nil {
+		defer loop.Remove(held.Name)
+		return nil, errors.Join(err, held.Autoclear(), held.Close())
+	}
+	return held, nil
+}
+
+// checkDirectIO refuses a device whose probe would be answered from the page
+// cache, and so never find the lock lost.
+func (v *Volume) checkDirectIO(held *loop.Device) error {
+	if v.Site.Remote && !held.DirectIO() {
+		return problem.Refused.Errorf("%s: this kernel gives no direct I/O on its device, and the fence needs that: use a newer kernel", v)
+	}
+	return nil
 }
 
 // probe says why this node no longer has the lock, if it has not.

@@ -1,0 +1,54 @@
+package volume
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/attachment"
+	"github.com/cleanslate-csi/cleanslate/internal/need"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+)
+
+// A lock that is taken afresh passes through no publish, so the check cannot be left to that.
+func TestOnlyALocalLockGoesToADeviceWithoutDirectIO(t *testing.T) {
+	need.Loop(t)
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, remote := range []bool{false, true} {
+		random := make([]byte, tokenBytes)
+		_, _ = rand.Read(random)
+		token := hex.EncodeToString(random)
+		buffered, err := os.Create(filepath.Join(t.TempDir(), token+".lock"))
+		check(err)
+		check(buffered.Truncate(4096))
+
+		v := &Volume{Record: Record{State: Ready}, Site: &pool.Site{}}
+		v.Site.Remote = remote
+		held, attachErr := v.attachTo(buffered, Traits{}, false)
+		if attachErr == nil {
+			check(held.Close())
+		}
+		check(buffered.Close())
+		a, err := attachment.Find(token)
+		check(err)
+		stays := false
+		if d, err := a.OpenLock(); err == nil {
+			stays = !d.Autoclears()
+			check(d.Close())
+		}
+		check(a.DropLock(context.Background()))
+		if errors.Is(attachErr, problem.Refused) != remote || stays == remote {
+			t.Errorf("remote: %t: got %v, and a device stays: %t", remote, attachErr, stays)
+		}
+	}
+}

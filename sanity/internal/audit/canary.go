@@ -78,6 +78,7 @@ func EarlyRelease(step faults.Step, dir string) error {
 		!strings.HasPrefix(path, dir+"/"),
 		unix.Lstat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG,
 		step.Call == faults.Truncate && step.Length >= st.Size,
+		step.Call == faults.Allocate && step.Mode&^unix.FALLOC_FL_KEEP_SIZE == 0, // any other mode may drop data
 		step.Call == faults.Unlink && st.Nlink > 1:
 		return nil
 	}

@@ -40,6 +40,7 @@ type Step struct {
 	Path           string
 	To             string // of a link or a rename
 	Offset, Length int64  // of a read or a write; Length also of a truncate
+	Mode           uint32 // of a fallocate
 
 	thread thread
 	fd     int
@@ -144,6 +145,8 @@ func describe(n *notification) (Step, bool) {
 		s.Length, s.Offset = int64(n.arguments[2]), int64(n.arguments[3])
 	case s.Call == Truncate:
 		s.Length = int64(n.arguments[1])
+	case s.Call == Allocate:
+		s.Mode = uint32(n.arguments[1])
 	case s.Call == Link, s.Call == Rename:
 		s.To = s.thread.resolve(n, 2, 3)
 	}

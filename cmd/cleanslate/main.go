@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -19,7 +20,14 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
+// leastProcs keeps a small node's disk busy. Go counts a short system call as
+// work, so with one slot for each CPU no more reads and writes are in flight.
+const leastProcs = 8
+
 func main() {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < leastProcs {
+		runtime.GOMAXPROCS(leastProcs)
+	}
 	root := newRoot()
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl-cleanslate":

@@ -56,8 +56,8 @@ func (t *tree) drain(ctx context.Context) error {
 
 // release ends the batch, and removes the directories that it emptied unless failed.
 func (t *tree) release(failed bool) (err error) {
+	t.closeBehind(t.batch)
 	for _, e := range t.batch {
-		e.close()
 		if !failed && err == nil {
 			err = t.leave(e.dir, e.name, e.err)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,10 +32,11 @@ type tree struct {
 	*run
 	top         *folder
 	overwriting bool
-	descriptors int // how many a batch may hold
+	descriptors int // how many a batch may hold; two can be open
 
 	batch   []*entry
-	folders int // open ones
+	closing sync.WaitGroup // the batch before
+	folders int            // open ones
 	links   links
 	// recounting is set during the pass that only looks for the files that a
 	// checkpoint counted: their sizes by inode.
@@ -77,8 +79,9 @@ func (r *run) empty(ctx context.Context, dir *os.File, overwriting bool) error {
 	}
 	t := &tree{
 		run: r, top: &folder{node: root, name: dir.Name()}, overwriting: overwriting,
-		descriptors: int(min(max(limit.Cur/16, 8), largestBatch)), links: newLinks(mostLinks),
+		descriptors: int(min(max(limit.Cur/32, 8), largestBatch)), links: newLinks(mostLinks),
 	}
+	defer t.closing.Wait()
 	if root.frozen() {
 		root.loosen()
 	}

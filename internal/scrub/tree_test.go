@@ -84,6 +84,23 @@ func TestScrubBeforeReleaseWhateverTheTenantLeft(t *testing.T) {
 	}
 }
 
+// An unlinked file keeps its blocks until it is closed.
+func TestNoFileIsStillOpenWhenAScrubReturns(t *testing.T) {
+	dir := t.TempDir()
+	for i := range 1000 {
+		put(t, fmt.Sprintf("%s/%d", dir, i), 100)
+	}
+	_, err := scrubTree(t, dir, Options{})
+	must(t, err)
+	descriptors, err := os.ReadDir("/proc/self/fd")
+	must(t, err)
+	for _, fd := range descriptors {
+		if path, _ := os.Readlink("/proc/self/fd/" + fd.Name()); strings.HasPrefix(path, dir+"/") {
+			t.Fatalf("%s is still open", path)
+		}
+	}
+}
+
 func TestRemoveOverwritesNothing(t *testing.T) {
 	d := newDisk(t, "ext4")
 	setFlags(t, flagImmutable, put(t, d.Dir+"/v/a/b", 4096))

@@ -53,8 +53,27 @@ func (t *tree) unlinkUnchanged(e *entry) error {
 	if e.frozen() && e.fd >= 0 {
 		_, _ = e.thaw() // the unlink reports a failure
 	}
-	e.close()
+	if t.takesRoom() {
+		// NFS would keep an open file, and the next overwrite may need its blocks.
+		e.close()
+	}
 	return t.unlink(e.dir, e.node, e.name, 0)
+}
+
+// closeBehind closes a batch while the next is overwritten. The last close frees
+// an unlinked file's blocks, which with a discard takes longer than its scrub.
+func (t *tree) closeBehind(batch []*entry) {
+	t.closing.Wait()
+	for share := range slices.Chunk(batch, len(batch)/fileWidth+1) {
+		t.closing.Go(func() {
+			for _, e := range share {
+				e.close()
+			}
+		})
+	}
+	if t.takesRoom() {
+		t.closing.Wait()
+	}
 }
 
 // acrossFolders takes an entry from each folder in turn. The kernel unlinks one

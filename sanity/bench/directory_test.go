@@ -49,7 +49,9 @@ func millionFiles(t *testing.T, where string, perFolder int) {
 	var ofFew, ofMany, peak series
 	for range *longRepeats {
 		d.Restart() // for a peak of its own
-		ofFew.addTime(timeDirectory(t, d, few))
+		for range *repeats {
+			ofFew.addTime(timeDirectory(t, d, few))
+		}
 		ofMany.addTime(timeDirectory(t, d, many))
 		peak.add(memory(t, d, "VmHWM"), "MiB")
 	}

@@ -253,6 +253,10 @@ func (d *Driver) finish() {
 	if strings.Contains(d.Log(), "\ngoroutine 1 [") || strings.Contains(d.Log(), "\npanic: ") {
 		d.t.Error("the driver crashed")
 	}
+	// A killed process has no exit status to say so.
+	if _, race, found := strings.Cut(d.Log(), "WARNING: DATA RACE"); found {
+		d.t.Errorf("the driver has a data race:%.4000s", race)
+	}
 	if err := d.ClearUp(); err != nil {
 		d.t.Errorf("clear up: %v", err)
 	}

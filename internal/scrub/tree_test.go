@@ -84,14 +84,14 @@ func TestScrubBeforeReleaseWhateverTheTenantLeft(t *testing.T) {
 	}
 }
 
-// An unlinked file keeps its blocks until it is closed.
-func TestNoFileIsStillOpenWhenAScrubReturns(t *testing.T) {
+func TestNoFileIsStillOpenWhenAScrubFails(t *testing.T) {
 	dir := t.TempDir()
 	for i := range 1000 {
 		put(t, fmt.Sprintf("%s/%d", dir, i), 100)
 	}
-	_, err := scrubTree(t, dir, Options{})
-	must(t, err)
+	if _, err := scrubTree(t, dir, Options{Save: func(Checkpoint) error { return unix.EIO }}); !errors.Is(err, unix.EIO) {
+		t.Fatalf("got %v, want EIO", err)
+	}
 	descriptors, err := os.ReadDir("/proc/self/fd")
 	must(t, err)
 	for _, fd := range descriptors {

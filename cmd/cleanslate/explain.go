@@ -48,6 +48,7 @@ func newDoctor() *cobra.Command {
 		}
 		return err
 	})
+	hideNamespace(cmd)
 	return cmd
 }
 

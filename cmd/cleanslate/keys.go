@@ -10,7 +10,7 @@ import (
 )
 
 func newKeys() *cobra.Command {
-	return group("keys", "Show or rotate the key that signs certificates", newKeysShow(), newKeysRotate())
+	return group("keys", "Show or rotate the key that signs certificates", hideNamespace(newKeysShow(), newKeysRotate())...)
 }
 
 func showKey(cmd *cobra.Command, key ed25519.PublicKey) error {

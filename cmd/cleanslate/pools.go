@@ -11,7 +11,7 @@ import (
 )
 
 func newPools() *cobra.Command {
-	return group("pools", "List pools, or replace one that is lost", newPoolsList(), newPoolsReplace())
+	return group("pools", "List pools, or replace one that is lost", hideNamespace(newPoolsList(), newPoolsReplace())...)
 }
 
 func newPoolsList() *cobra.Command {

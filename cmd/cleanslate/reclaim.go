@@ -12,13 +12,13 @@ import (
 
 func newReclaim() *cobra.Command {
 	return group("reclaim", "Opt NFS PVs that cleanslate did not make in to the scrub",
-		newOptIn(names.ReclaimRecycle, "scrubbed and made Available"), newOptIn(names.ReclaimDelete, "scrubbed and removed"))
+		hideNamespace(newOptIn(names.ReclaimRecycle, "scrubbed and made Available"), newOptIn(names.ReclaimDelete, "scrubbed and removed"))...)
 }
 
 func newOptIn(reclaim, fate string) *cobra.Command {
 	cmd := &cobra.Command{Use: reclaim + " PV...", Short: "Have these PVs " + fate + " whenever they are Released", Args: cobra.MinimumNArgs(1)}
 	yes, dryRun := newYes(cmd), newDryRun(cmd)
-	cmd.ValidArgsFunction = onEstate(cmd, func(e *estate.Estate, args []string) error {
+	cmd.ValidArgsFunction = onCluster(cmd, func(e *estate.Estate, args []string) error {
 		pvs, err := e.Foreign(cmd.Context(), args)
 		if err != nil {
 			return fmt.Errorf("no PV was changed: %w", err)

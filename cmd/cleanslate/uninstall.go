@@ -53,6 +53,7 @@ not make, and can be run again. Neither removes the driver itself: Helm does.`,
 		}
 		return runPurge(cmd, e, plan, *yes, cmp.Or(*path, time.Now().UTC().Format("cleanslate-certificates-20060102-150405.000.tar.gz")))
 	})
+	hideNamespace(cmd)
 	return cmd
 }
 

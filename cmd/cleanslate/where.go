@@ -25,7 +25,17 @@ type where struct {
 
 // onEstate gives a command those flags, and runs it on what they lead to.
 func onEstate(cmd *cobra.Command, run func(e *estate.Estate, args []string) error) *where {
-	w := newWhere(cmd)
+	return newWhere(cmd).runs(cmd, run)
+}
+
+// onCluster is onEstate for a command that pools alone cannot serve.
+func onCluster(cmd *cobra.Command, run func(e *estate.Estate, args []string) error) *where {
+	w := &where{}
+	w.cluster.Register(cmd.Flags())
+	return w.runs(cmd, run)
+}
+
+func (w *where) runs(cmd *cobra.Command, run func(e *estate.Estate, args []string) error) *where {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		e, err := w.open(cmd)
 		if err != nil {
@@ -48,12 +58,21 @@ func newWhere(cmd *cobra.Command) *where {
 	return w
 }
 
+// hideNamespace is for commands that no namespace narrows. They still parse the
+// flag, which kubectl's users give by habit.
+func hideNamespace(commands ...*cobra.Command) []*cobra.Command {
+	for _, cmd := range commands {
+		_ = cmd.Flags().MarkHidden("namespace")
+	}
+	return commands
+}
+
 func (w *where) namesPools() bool { return w.poolDir != "" || w.config != "" }
 
 // check keeps an empty or forgotten flag from turning a command on the cluster.
 func (w *where) check(cmd *cobra.Command) error {
 	for _, name := range []string{"pool-dir", "config", "state-dir", "namespace"} {
-		if f := cmd.Flag(name); f.Changed && f.Value.String() == "" {
+		if f := cmd.Flag(name); f != nil && f.Changed && f.Value.String() == "" {
 			return problem.Invalid.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}
 	}

@@ -14,9 +14,6 @@ import (
 // Foreign finds PVs that the driver did not make, and refuses them all if the
 // recycler would refuse one.
 func (e *Estate) Foreign(ctx context.Context, pvNames []string) (found []plugin.Object, err error) {
-	if e.cluster == nil {
-		return nil, problem.Invalid.Errorf("the recycler works on a cluster's PVs: leave out --pool-dir and --config")
-	}
 	if !e.recycles() {
 		return nil, problem.Refused.Errorf("no recycler runs in this cluster, so these PVs would stay Released: give the chart an NFS pool, and set recycler.enabled")
 	}

@@ -44,7 +44,7 @@ func (l *Lifecycle) Capacity(ctx context.Context, parameters map[string]string) 
 
 // Space is a pool's fill.
 type Space struct {
-	Total     int64 `json:"totalBytes,omitempty"` // unknown for a volume group
+	Total     int64 `json:"sizeBytes,omitempty"` // unknown for a volume group
 	Free      int64 `json:"freeBytes"`
 	Available int64 `json:"availableBytes"` // for new volumes
 }

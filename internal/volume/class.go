@@ -72,7 +72,7 @@ func (c *Class) set(key, value string) (err error) {
 	case "erase":
 		c.Erase, err = oneOf(key, value, EraseOverwrite, EraseRemove, EraseKey)
 	case "minAssurance":
-		c.MinAssurance, err = oneOf(key, value, certificate.Assurances()...)
+		c.MinAssurance, err = oneOf(key, value, certificate.Logical, certificate.InPlace, certificate.Device)
 	case "encrypted":
 		c.Encrypted, err = yesOrNo(key, value)
 	case "mountPermissions":

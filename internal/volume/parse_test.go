@@ -36,6 +36,7 @@ func TestABadClassIsRefusedWithItsFix(t *testing.T) {
 		"reclaimPolicy: Retain":           {"archiveOnDelete": "true"},
 		"write csi.storage.k8s.io/fstype": {"fsType": "xfs"},
 		"overwrite, remove, key":          {"erase": "shred"},
+		"one of logical, in-place,":       {"minAssurance": "none"},
 		"true, false":                     {"encrypted": "yes"},
 		"such as 72h":                     {"gracePeriod": "7d"},
 		"up to a year":                    {"gracePeriod": "-1h"},

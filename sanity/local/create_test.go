@@ -67,7 +67,7 @@ func TestMinAssuranceRefusesWhatThePoolCannotGive(t *testing.T) {
 	for fsType, best := range map[string]certificate.Assurance{"ext4": certificate.InPlace, "btrfs": certificate.Logical} {
 		d, _ := onDisk(t, scratch.Options{FSType: fsType, Size: 256 * rig.MiB}, rig.Options{})
 		for _, k := range backings {
-			for _, least := range certificate.Assurances() {
+			for _, least := range []certificate.Assurance{certificate.Logical, certificate.InPlace, certificate.Device} {
 				v, err := d.Create(rig.Context(t), rig.Request{Kind: k.With("minAssurance", string(least))})
 				if !best.Meets(least) {
 					rig.WantCode(t, err, codes.InvalidArgument, "gives "+string(best), "lower minAssurance")

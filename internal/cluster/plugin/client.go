@@ -25,12 +25,12 @@ type Flags struct {
 	kubeconfig      string
 	overrides       clientcmd.ConfigOverrides
 	driverNamespace string
-	own             *pflag.FlagSet
+	own, all        *pflag.FlagSet
 }
 
 // Register adds the flags. Those that are seldom used stay out of the help.
 func (f *Flags) Register(flags *pflag.FlagSet) {
-	f.own = pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.own, f.all = pflag.NewFlagSet("", pflag.ContinueOnError), flags
 	f.own.StringVar(&f.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "the kubeconfig file to use")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.CurrentContext.Description = "the kubeconfig context to use"
@@ -53,6 +53,14 @@ func (f *Flags) Given() (name string) {
 	return name
 }
 
+// orPools ends the advice for a cluster that is not there.
+func (f *Flags) orPools() string {
+	if f.all.Lookup("pool-dir") == nil {
+		return ""
+	}
+	return ", or name pools with --pool-dir or --config"
+}
+
 // Namespace is what --namespace says, or "".
 func (f *Flags) Namespace() string { return f.overrides.Context.Namespace }
 
@@ -67,6 +75,8 @@ type Client struct {
 	api    kubernetes.Interface
 	core   corev1client.CoreV1Interface
 	home   string // the driver's namespace, once it is known
+
+	orPools string
 }
 
 // Connect reads the kubeconfig, and sends nothing yet.
@@ -76,12 +86,12 @@ func (f *Flags) Connect() (*Client, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, problem.Invalid.Errorf("there is no kubeconfig: name a cluster with --kubeconfig, or pools with --pool-dir or --config")
+		return nil, problem.Invalid.Errorf("there is no kubeconfig: name a cluster with --kubeconfig%s", f.orPools())
 	} else if err != nil {
 		return nil, problem.Invalid.Errorf("kubeconfig: %w", err)
 	}
 	config.QPS, config.Burst = 50, 100
-	c := &Client{Host: config.Host, config: config, home: f.driverNamespace}
+	c := &Client{Host: config.Host, config: config, home: f.driverNamespace, orPools: f.orPools()}
 	if c.Namespace, _, err = loader.Namespace(); err != nil {
 		return nil, problem.Invalid.Errorf("kubeconfig: %w", err)
 	}

@@ -18,8 +18,8 @@ type Inventory struct {
 // Status is a record and what surrounds it.
 type Status struct {
 	Record
-	Holders     []pool.Holder
-	DataMissing bool
+	Holders     []pool.Holder `json:"holders,omitempty"`
+	DataMissing bool          `json:"dataMissing,omitempty"`
 }
 
 // Inventory reads every record of the pool, and touches no volume.

@@ -1,6 +1,7 @@
 package compat_test
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"flag"
@@ -18,11 +19,14 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/cleanslate-csi/cleanslate/internal/agent"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/estate"
 	"github.com/cleanslate-csi/cleanslate/internal/finding"
 	"github.com/cleanslate-csi/cleanslate/internal/need"
+	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/scratch"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
@@ -41,6 +45,9 @@ func TestNothingThatWasOfferedHasGone(t *testing.T) {
 		"metrics":    metricNames,
 		"exported":   exportedNames,
 		"json":       jsonFields,
+		"config":     func(*testing.T) []string { return configKeys("", "@") },
+		"words":      words,
+		"cluster":    clusterNames,
 	} {
 		t.Run(name, func(t *testing.T) {
 			file := filepath.Join("testdata", name+".txt")
@@ -151,7 +158,7 @@ func exportedNames(t *testing.T) (lines []string) {
 	return lines
 }
 
-func jsonFields(*testing.T) []string {
+func jsonFields(t *testing.T) []string {
 	return slices.Concat(
 		fieldPaths("certificate", reflect.TypeFor[certificate.Certificate]()),
 		fieldPaths("record", reflect.TypeFor[volume.Record]()),
@@ -159,6 +166,11 @@ func jsonFields(*testing.T) []string {
 		fieldPaths("report", reflect.TypeFor[audit.Report]()),
 		fieldPaths("verdict", reflect.TypeFor[audit.Verdict]()),
 		fieldPaths("finding", reflect.TypeFor[finding.Finding]()),
+		fieldPaths("request", reflect.TypeFor[agent.Request]()),
+		fieldPaths("reply", reflect.TypeFor[agent.Reply]()),
+		fieldPaths("holder", reflect.TypeFor[pool.Holder]()),
+		fieldPaths("nfs-client", reflect.TypeFor[nfsclient.Client]()),
+		privateFields(t, "marker", "pin", "use", "refusal"),
 	)
 }
 
@@ -175,7 +187,11 @@ func fieldPaths(path string, of reflect.Type) []string {
 	}
 	var paths []string
 	for _, field := range reflect.VisibleFields(of) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if field.IsExported() && !field.Anonymous {
+			name = cmp.Or(name, field.Name)
+		}
+		if name != "" && name != "-" {
 			paths = append(paths, fieldPaths(path+"."+name, field.Type)...)
 		}
 	}

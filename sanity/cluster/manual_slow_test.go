@@ -5,6 +5,8 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -38,7 +40,9 @@ func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
 	r.undoesADeleteAndProvesTheNext()
 	r.movesIn(share)
 	r.uninstalls(share)
-	r.setsUpOtherMachines(share)
+	r.installsWithoutHelm("local.yaml", localClass)
+	r.installsWithoutHelm("nfs.yaml", nfsClass)
+	r.setsUpAServer(share)
 
 	// These build or test the checkout.
 	for _, block := range r.unread {
@@ -126,16 +130,28 @@ func (r *reader) uninstalls(share string) {
 	r.uninstall()
 	r.name("--installation ID", "--installation "+installation)
 	r.on(r.A.Machine, fmt.Sprintf(`echo 'pools: [{name: nas, nfs: {server: %s, share: %s}}]' >pools.yaml`, kube.NFSAddress, share))
-	r.on(r.A.Machine, r.take("--config pools.yaml"))
+	r.on(r.A.Machine, r.setUp+r.take("--config pools.yaml"))
 	r.must(r.NFS.Run(r.ctx, "ls", share+"/.cleanslate/certificates/"+pv.Spec.CSI.VolumeHandle+".json"))
 	r.forgetPVs(pv)
 }
 
+func (r *reader) installsWithoutHelm(manifest, class string) {
+	text, err := os.ReadFile(filepath.Join(r.dir, "deploy", "manifests", manifest))
+	r.check(err)
+	r.check(os.WriteFile(filepath.Join(r.dir, manifest), []byte(strings.NewReplacer(r.names...).Replace(string(text))), 0o644))
+	// Helm would refuse to install over what is left.
+	defer r.uninstall()
+	defer r.sh("kubectl delete --ignore-not-found -f " + manifest)
+	r.sh("kubectl apply -f deploy/manifests/namespace.yaml -f " + manifest)
+	r.waitDriver()
+	c := claim{name: class, class: class}
+	pv := r.bindWithoutPod(c)
+	r.deleteClaims(c)
+	r.waitGone(pv)
+}
+
 //nolint:misspell // the program is named so
-func (r *reader) setsUpOtherMachines(share string) {
-	if out := r.on(r.A.Machine, r.take("completion bash")+"/usr/local/bin/kubectl_complete-cleanslate cert"); !strings.Contains(out, "\ncertificates") {
-		r.t.Errorf("the plugin does not complete its commands:\n%s", out)
-	}
+func (r *reader) setsUpAServer(share string) {
 	own := r.must(r.NFS.Run(r.ctx, "realpath", share)) + "/own"
 	r.name("/export/k8s", own)
 	if out := r.on(r.NFS.Machine, r.take("exportfs")+"exportfs -s"); !strings.Contains(out, own) {

@@ -57,6 +57,14 @@ func TestRestoreKeepsAReplacedVolumeAndMakesALostPVAgain(t *testing.T) {
 	x.waitPhase(corev1.VolumeReleased, usurper.Name)
 	x.wantOnServer(data, itsData)
 
+	beside := claim{name: "beside"}
+	x.operateOK("restore", usurper.Name, "--claim", beside.name)
+	if now := x.bound(beside); now.Name != usurper.Name {
+		t.Fatalf("the claim beside it is bound to %s", now.Name)
+	}
+	x.retain(usurper)
+	x.releaseClaim(beside, usurper)
+
 	x.kubectl("delete", "pv", usurper.Name)
 	x.operate(0, saying("scrubbed"), "delete", usurper.Name, "--yes")
 	x.releaseClaim(c, pv)

@@ -19,6 +19,7 @@ type reader struct {
 	dir    string
 	unread []string
 	names  []string // an example, then what stands for it
+	setUp  string   // the block that installs the binary
 }
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
@@ -41,10 +42,12 @@ func (x *tenant) newReader() *reader {
 	}
 
 	x.check(os.Symlink(filepath.Join(x.Checkout, "deploy"), filepath.Join(r.dir, "deploy")))
-	x.check(os.Mkdir(filepath.Join(r.dir, "bin"), 0o755))
-	for _, name := range []string{"cleanslate", "kubectl-cleanslate"} {
-		x.check(os.Symlink(x.pluginPath(), filepath.Join(r.dir, "bin", name)))
+	for _, dir := range []string{"bin", "installed"} {
+		x.check(os.Mkdir(filepath.Join(r.dir, dir), 0o755))
 	}
+	x.check(os.Symlink(x.pluginPath(), filepath.Join(r.dir, "bin", "cleanslate")))
+	r.setUp = r.take("completion bash")
+	r.sh(strings.ReplaceAll(r.setUp, "/usr/local/bin", "installed"))
 	return r
 }
 
@@ -73,7 +76,7 @@ func (r *reader) follow(block string, words ...string) {
 
 func (r *reader) sh(script string) string {
 	r.t.Helper()
-	cmd := r.Command(r.ctx, "bash", "-euo", "pipefail", "-c", `PATH=$PWD/bin:$PATH; `+script)
+	cmd := r.Command(r.ctx, "bash", "-euo", "pipefail", "-c", `PATH=$PWD/installed:$PATH; `+script)
 	cmd.Dir, cmd.Stdin = r.dir, strings.NewReader("yes\n")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -86,7 +89,7 @@ func (r *reader) sh(script string) string {
 // What the script mounts goes with it.
 func (r *reader) on(m kube.Machine, script string) string {
 	r.t.Helper()
-	return r.must(m.Shell(r.ctx, `mkdir -p /var/tmp/reader/bin; cd /var/tmp/reader; PATH=$PWD/bin:$PATH
-		ln -sf "$1" bin/cleanslate; ln -sf "$1" bin/kubectl-cleanslate
+	return r.must(m.Shell(r.ctx, `mkdir -p /var/tmp/reader/bin; cd /var/tmp/reader; PATH=/usr/local/bin:$PATH
+		ln -sf "$1" bin/cleanslate
 		yes yes | unshare --mount sh -ec "$2" 2>&1`, r.pluginPath(), script))
 }

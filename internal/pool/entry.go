@@ -20,8 +20,8 @@ import (
 // ErrChanged says that a record is no longer the version that was read.
 var ErrChanged = errors.New("the record has changed")
 
-// Entry is the folder of one record: its numbered versions, its lock files and
-// its holders' notes.
+// Entry is the folder of one record: its numbered versions, its lock files,
+// its holders' notes and its spare.
 //
 // A folder appears with version 1 already in it, and once it has no version it
 // is never used again. An Entry works through a descriptor of the folder, so a
@@ -58,7 +58,7 @@ func (s *Site) Entry(key string) (*Entry, error) {
 }
 
 // NewEntry makes a record, with its work lock held, or gives fs.ErrExist.
-func (s *Site) NewEntry(key string, data []byte) (*Entry, error) {
+func (s *Site) NewEntry(key string, data []byte, withSpare bool) (*Entry, error) {
 	staged := s.state(stagingDir, key+"."+rand.Text())
 	if err := os.Mkdir(staged, 0o700); err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func (s *Site) NewEntry(key string, data []byte) (*Entry, error) {
 	e := &Entry{site: s, key: key, own: true}
 	var err error
 	if e.dir, err = os.OpenRoot(staged); err == nil {
-		if err = e.publish(staged, data); err != nil {
+		if err = e.publish(staged, data, withSpare); err != nil {
 			e.Close()
 		}
 	}
@@ -81,7 +81,12 @@ func (s *Site) NewEntry(key string, data []byte) (*Entry, error) {
 	return e, nil
 }
 
-func (e *Entry) publish(staged string, data []byte) error {
+func (e *Entry) publish(staged string, data []byte, withSpare bool) error {
+	if withSpare {
+		if err := e.makeSpare(); err != nil {
+			return err
+		}
+	}
 	if err := e.writeFile(versionName(1), data); err != nil {
 		return err
 	}

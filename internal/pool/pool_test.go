@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleanslate-csi/cleanslate/internal/config"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
@@ -38,7 +40,7 @@ func open(t *testing.T, p *Pool) *Site {
 func newRecord(t *testing.T, data string) (*Site, *Entry) {
 	t.Helper()
 	site := open(t, poolAt(t.TempDir(), t.TempDir(), Founder))
-	e, err := site.NewEntry("key", []byte(data))
+	e, err := site.NewEntry("key", []byte(data), true)
 	must(t, err)
 	t.Cleanup(e.Close)
 	return site, e
@@ -209,7 +211,7 @@ func TestALateWriterCannotTouchALaterRecordOfTheSameKey(t *testing.T) {
 	site, e := newRecord(t, "old")
 	late := reopen(t, site)
 	must(t, e.Remove())
-	successor, err := site.NewEntry("key", []byte("new"))
+	successor, err := site.NewEntry("key", []byte("new"), true)
 	must(t, err)
 	defer successor.Close()
 	if err := late.Swap(1, []byte("late")); !errors.Is(err, ErrChanged) {
@@ -221,7 +223,7 @@ func TestALateWriterCannotTouchALaterRecordOfTheSameKey(t *testing.T) {
 
 func TestAKeyHasOneRecord(t *testing.T) {
 	site, e := newRecord(t, "one")
-	if _, err := site.NewEntry("key", []byte("another")); !errors.Is(err, fs.ErrExist) {
+	if _, err := site.NewEntry("key", []byte("another"), true); !errors.Is(err, fs.ErrExist) {
 		t.Fatalf("got %v", err)
 	}
 	wantRecord(t, e, "one")
@@ -244,6 +246,13 @@ func TestAMissingFolderOfRecordsIsNotAMissingRecord(t *testing.T) {
 	site, _ := newRecord(t, "one")
 	must(t, os.Rename(site.state(recordsDir), site.state("elsewhere")))
 	if _, err := site.Entry("key"); err == nil || errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAWriteThatOutlastsTheReserveNamesTheFix(t *testing.T) {
+	site, _ := newRecord(t, "one")
+	if err := site.WithRoom(func() error { return unix.ENOSPC }); !Full(err) || !strings.Contains(err.Error(), "free a few megabytes") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 
@@ -16,6 +17,15 @@ import (
 const (
 	reservePieces    = 32
 	reservePieceSize = 256 << 10
+)
+
+// A tenant that keeps writing can still take it all, a piece at each delete of
+// another volume. So a record can have a spare piece that only its own end may
+// spend, when its tenant no longer writes.
+const (
+	spareFile = "spare"
+	// SpareSize is the room that a spare takes. With less, xfs makes no file.
+	SpareSize = reservePieceSize
 )
 
 // dropShortPieces removes those that a crash left without their blocks.
@@ -39,14 +49,35 @@ func (s *Site) Replenish() {
 		if err != nil {
 			continue
 		}
-		if err = unix.Fallocate(int(f.Fd()), 0, 0, reservePieceSize); errors.Is(err, unix.EOPNOTSUPP) {
-			_, err = f.Write(make([]byte, reservePieceSize))
-		}
-		if errors.Join(err, f.Close()) != nil {
+		if allocate(f) != nil {
 			_ = os.Remove(path)
 			return
 		}
 	}
+}
+
+// allocate makes a piece of an empty file, and closes it.
+func allocate(f *os.File) error {
+	err := unix.Fallocate(int(f.Fd()), 0, 0, reservePieceSize)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		_, err = f.Write(make([]byte, reservePieceSize))
+	}
+	return errors.Join(err, f.Close())
+}
+
+func (e *Entry) makeSpare() error {
+	f, err := e.dir.OpenFile(spareFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return allocate(f)
+}
+
+// Ending lets e, and the Site that it returns, spend e's spare after the reserve.
+func (e *Entry) Ending() *Site {
+	site := *e.site
+	site.ending, e.site = e, &site
+	return e.site
 }
 
 // MakeRoom gives up a piece of the reserve, and reports whether one was left.
@@ -59,14 +90,22 @@ func (s *Site) MakeRoom() bool {
 			return true
 		}
 	}
-	return false
+	if s.ending == nil || s.ending.dir.Remove(spareFile) != nil {
+		return false
+	}
+	_ = s.ending.Sync()
+	return true
 }
 
 // WithRoom repeats a small write, at the reserve's cost, while the pool is full.
 func (s *Site) WithRoom(write func() error) error {
 	for {
-		if err := write(); !Full(err) || !s.MakeRoom() {
+		err := write()
+		if !Full(err) {
 			return err
+		}
+		if !s.MakeRoom() {
+			return fmt.Errorf("%w: pool %s is full and its reserve is spent: delete the volume that fills it, or stop its writer and free a few megabytes", err, s.Name)
 		}
 	}
 }

@@ -33,7 +33,8 @@ type Site struct {
 	Name     string
 	Identity string
 
-	pool *Pool
+	pool   *Pool
+	ending *Entry // whose spare may be spent
 }
 
 // DataDir holds the volumes.

@@ -90,6 +90,7 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 		return nil, err
 	}
 	return withVolume(ctx, l, id, func(v *Volume) ([]byte, error) {
+		v.ending()
 		if v.Kind != KindRecycled && v.State.before(Scrubbing) { // a recycled PV has no lock
 			b, err := v.backing()
 			if err != nil {

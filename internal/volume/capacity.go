@@ -35,6 +35,9 @@ func (l *Lifecycle) Capacity(ctx context.Context, parameters map[string]string) 
 			return MaxSize, nil
 		}
 		room, err := at.room(ctx)
+		if p.tenantsCanFill() {
+			room -= pool.SpareSize
+		}
 		if err == nil && room > 1<<20 { // so that rounding a request up cannot overshoot
 			room &^= 1<<20 - 1
 		}

@@ -163,12 +163,19 @@ func (at place) insert(r Record) (*Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry, err := at.site.NewEntry(r.ID.hash, data)
+	entry, err := at.site.NewEntry(r.ID.hash, data, r.Kind == KindVolume && at.tenantsCanFill())
 	if err != nil {
 		return nil, err
 	}
 	return &Volume{Record: r, Site: at.site, pool: at.Pool, entry: entry, version: 1}, nil
 }
+
+// tenantsCanFill reports whether volumes and records share a filesystem.
+func (p *Pool) tenantsCanFill() bool { return p.Group == nil }
+
+// ending lets what follows spend the volume's spare. Its tenant would take that
+// room too, so nothing may be written while the volume is in use.
+func (v *Volume) ending() { v.Site = v.entry.Ending() }
 
 // withVolume runs something short on a volume, and leaves it behind if ctx ends.
 func withVolume[T any](ctx context.Context, l *Lifecycle, id ID, fn func(*Volume) (T, error)) (T, error) {

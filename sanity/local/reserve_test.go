@@ -1,0 +1,44 @@
+package local
+
+import (
+	"os"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/scratch"
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+func TestATenantThatTookTheWholeReserveCanStillBeDeleted(t *testing.T) {
+	parallel(t)
+	for fsType, size := range map[string]int64{"ext4": 32 * rig.MiB, "xfs": 300 * rig.MiB} {
+		for outcome, end := range map[certificate.Outcome][]string{
+			certificate.Scrubbed:  {"delete", "--yes"},
+			certificate.Abandoned: {"abandon", "--yes", "--reason", "no time"},
+		} {
+			t.Run(fsType+"/"+end[0], func(t *testing.T) {
+				t.Parallel()
+				d, _ := onDisk(t, scratch.Options{FSType: fsType, Size: size}, rig.Options{})
+				greedy := d.MustCreate(t, rig.Directory, rig.MiB)
+				target := d.MustPublish(t, greedy)
+				// As after many deletes of other volumes, each of which gave up a piece.
+				rig.Check(t, os.RemoveAll(d.Pool().State("reserve")))
+				rig.Check(t, os.Mkdir(d.Pool().State("reserve"), 0o700))
+				fillUp(t, target)
+				if d.Delete(rig.Context(t), greedy.ID) == nil || d.Run(t, append(end, greedy.ID)...).Code == 0 {
+					t.Fatal("a volume in use was released")
+				}
+				fillUp(t, target)
+				d.MustUnpublish(t, greedy, target)
+				fillUp(t, d.Pool().DataPath(t, greedy.ID))
+
+				if r := d.Run(t, append(end, greedy.ID)...); r.Code != 0 {
+					t.Fatalf("%+v", r)
+				}
+				if c := d.Pool().MustCertificate(t, greedy.ID); c.Outcome != outcome {
+					t.Errorf("the certificate is %+v", c)
+				}
+			})
+		}
+	}
+}

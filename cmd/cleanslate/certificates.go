@@ -113,7 +113,7 @@ func newCertificatesShow() *cobra.Command {
 		if err == nil && len(names) > 0 {
 			var view estate.View
 			view, err = w.certificates(cmd, names)
-			files = view.Certificates
+			files = audit.Latest(view.Certificates)
 		}
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/attachment"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
@@ -100,13 +101,13 @@ func (s Pool) withCertificates(site *pool.Site, r Request) (Pool, error) {
 	if len(s.Strays) == 0 && r.Certificates == nil {
 		return s, nil
 	}
-	ids, err := site.CertificateIDs()
+	filed, err := site.Certificates()
 	if err != nil {
 		return s, err
 	}
 	byToken := map[string]string{}
-	for _, id := range ids {
-		byToken[id[strings.LastIndexByte(id, '-')+1:]] = id
+	for _, c := range filed {
+		byToken[c.ID[strings.LastIndexByte(c.ID, '-')+1:]] = c.ID
 	}
 	s.Strays = append([]Stray{}, s.Strays...) // the caller may have left us behind
 	for i, stray := range s.Strays {
@@ -118,10 +119,10 @@ func (s Pool) withCertificates(site *pool.Site, r Request) (Pool, error) {
 	if r.Certificates == nil {
 		return s, nil
 	}
-	for _, id := range ids {
+	for _, c := range filed {
 		// One that cannot be read stands as an empty file, which fails every check.
-		signed, _ := site.Certificate(id)
-		if f := (audit.File{Source: site.CertificatePath(id), ID: id, Signed: signed}); r.Certificates.Picks(f) {
+		signed, _ := durable.Read(c.Path)
+		if f := (audit.File{Source: c.Path, ID: c.ID, Signed: signed}); r.Certificates.Picks(f) {
 			s.Certificates = append(s.Certificates, f)
 		}
 	}

@@ -46,6 +46,20 @@ func (f File) Answers(name string) bool {
 	return name != "" && (name == f.ID || name == c.ID || name == c.Volume)
 }
 
+// Latest keeps the last file of each id.
+func Latest(files []File) (latest []File) {
+	last := map[string]int{}
+	for i, f := range files {
+		last[f.ID] = i
+	}
+	for i, f := range files {
+		if last[f.ID] == i {
+			latest = append(latest, f)
+		}
+	}
+	return latest
+}
+
 // Read parses files, oldest first, and checks no signature.
 func Read(files []File) (all []certificate.Certificate, unreadable []error) {
 	all = []certificate.Certificate{}

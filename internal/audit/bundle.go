@@ -23,7 +23,7 @@ const maxBundleBytes = 1 << 30
 
 var (
 	unsafeInName = regexp.MustCompile(`[^A-Za-z0-9-]`)
-	// An abandoned volume that was scrubbed after all has a second certificate.
+	// A volume that was abandoned, or restored from a backup, can end again.
 	certificateEntry = regexp.MustCompile(`^(?:\./)?certificates/([^/.]*)(?:\.[0-9]+)?\.json$`)
 	keyEntry         = regexp.MustCompile(`^(?:\./)?keys/[^/]+\.pem$`)
 )

@@ -117,7 +117,7 @@ func (e *Estate) certificateOf(ctx context.Context, v Volume) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return files[0].Signed, nil
+	return audit.Latest(files)[0].Signed, nil
 }
 
 // erase deletes volumes and waits for them all. One that fails stops no other.

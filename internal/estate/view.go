@@ -131,17 +131,18 @@ func (e *Estate) look(ctx context.Context, volumes bool, f *audit.Filter) (view 
 			return view, err
 		}
 	}
+	// These come first, as a pool that is back has the last word on an id.
+	for _, file := range kept {
+		if f != nil && f.Picks(file) {
+			view.Certificates = append(view.Certificates, file)
+		}
+	}
 	j := newJoin(e, view.objects, kept)
 	for _, a := range answers {
 		view.take(a, j)
 	}
 	if err := e.driverless(); err != nil {
 		view.take(answer{err: err}, j)
-	}
-	for _, file := range kept {
-		if f != nil && f.Picks(file) {
-			view.Certificates = append(view.Certificates, file)
-		}
 	}
 	view.Volumes = append(view.Volumes, j.finish(view.Pools, before, time.Now())...)
 	slices.SortFunc(view.Volumes, func(a, b Volume) int {

@@ -1,21 +1,26 @@
 package pool
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/durable"
 )
 
-// Certify signs c and files it, with its public key, unless its id has a
-// certificate already. It returns the one that stands, which is then durable,
-// and whether that is new.
-func (s *Site) Certify(c certificate.Certificate, key ed25519.PrivateKey) (signed []byte, isNew bool, err error) {
+// Certify signs c and files it, with its public key, after the certificates that
+// its id has, unless one of those stands for it. It returns the one that stands,
+// which is then durable, and whether that is new.
+//
+// An id ends more than once if a backup brings it back. No file ever changes.
+func (s *Site) Certify(c certificate.Certificate, key ed25519.PrivateKey, stands func(filed certificate.Certificate) bool) (signed []byte, isNew bool, err error) {
 	public := certificate.Public(key)
 	keyPath := s.state(keysDir, certificate.KeyID(public)+".pem")
 	if _, err := os.Stat(keyPath); err != nil {
@@ -26,35 +31,69 @@ func (s *Site) Certify(c certificate.Certificate, key ed25519.PrivateKey) (signe
 	if signed, err = certificate.Sign(c, key); err != nil {
 		return nil, false, err
 	}
-	err = s.createOnce(s.CertificatePath(c.ID), signed)
-	if errors.Is(err, fs.ErrExist) {
-		signed, err = s.Certificate(c.ID)
-		return signed, false, err
+	for n := 1; ; n++ {
+		path := s.certificatePath(c.ID, n)
+		if err := s.createOnce(path, signed); !errors.Is(err, fs.ErrExist) {
+			return signed, err == nil, err
+		}
+		earlier, err := durable.Read(path)
+		if err != nil {
+			return nil, false, err
+		}
+		filed, err := certificate.Parse(earlier)
+		if err != nil {
+			return nil, false, fmt.Errorf("%s: %w", path, err)
+		}
+		if stands(filed) {
+			return earlier, false, nil
+		}
 	}
-	return signed, err == nil, err
 }
 
-// CertificatePath is where the certificate of a well-formed id is filed.
-func (s *Site) CertificatePath(id string) string { return s.state(certificatesDir, id+".json") }
+// certificatePath is where the nth certificate of a well-formed id is filed.
+func (s *Site) certificatePath(id string, n int) string {
+	if n > 1 {
+		id += "." + strconv.Itoa(n)
+	}
+	return s.state(certificatesDir, id+".json")
+}
 
-// Certificate reads a signed certificate, or gives fs.ErrNotExist.
+// Certificate reads an id's latest signed certificate, or gives fs.ErrNotExist.
 func (s *Site) Certificate(id string) ([]byte, error) {
 	if strings.ContainsAny(id, "/\x00") {
 		return nil, fs.ErrNotExist
 	}
-	return durable.Read(s.CertificatePath(id))
+	var latest []byte
+	for n := 1; ; n++ {
+		signed, err := durable.Read(s.certificatePath(id, n))
+		if n > 1 && errors.Is(err, fs.ErrNotExist) {
+			return latest, nil
+		} else if err != nil {
+			return nil, err
+		}
+		latest = signed
+	}
 }
 
-// CertificateIDs lists the ids that have a certificate.
-func (s *Site) CertificateIDs() ([]string, error) {
+// Filed is a certificate's file.
+type Filed struct {
+	ID, Path string
+	number   int
+}
+
+// Certificates lists them all by id, and an id's oldest first.
+func (s *Site) Certificates() ([]Filed, error) {
 	names, err := visible(s.state(certificatesDir))
-	var ids []string
+	var all []Filed
 	for _, name := range names {
-		if id, ok := strings.CutSuffix(name, ".json"); ok {
-			ids = append(ids, id)
+		if stem, ok := strings.CutSuffix(name, ".json"); ok {
+			id, digits, _ := strings.Cut(stem, ".")
+			number, _ := strconv.Atoi(digits) // the first has none
+			all = append(all, Filed{id, s.state(certificatesDir, name), number})
 		}
 	}
-	return ids, err
+	slices.SortFunc(all, func(a, b Filed) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.number, b.number)) })
+	return all, err
 }
 
 // PublicKeys are the keys that have signed here. Whoever can write to the pool

@@ -94,7 +94,7 @@ func TestAFailedCreateSparesWhatAnotherControllerFinished(t *testing.T) {
 	if _, err := b.ask(t.Context()); !errors.Is(err, problem.Unavailable) {
 		t.Fatalf("got %v", err)
 	}
-	if r := must(b.ask(t.Context())); r.State != volume.Ready || len(must(b.site.CertificateIDs())) > 0 || !must(os.Stat(path)).IsDir() {
+	if r := must(b.ask(t.Context())); r.State != volume.Ready || len(must(b.site.Certificates())) > 0 || !must(os.Stat(path)).IsDir() {
 		t.Fatalf("got %+v", r)
 	}
 }
@@ -170,5 +170,22 @@ func TestACertificateListsACopyThatWasAbandoned(t *testing.T) {
 	must(0, b.delete(r.ID))
 	if c := b.certificate(r.ID); len(c.Copies) != 1 || c.Copies[0].Name != "snapshot-1" {
 		t.Fatalf("got %+v", c.Copies)
+	}
+}
+
+func TestARepeatedReleaseFindsItsOwnCertificateBehindAnEarlierOne(t *testing.T) {
+	b := newBench(t)
+	r, backup := must(b.ask(t.Context())), t.TempDir()
+	must(0, os.CopyFS(backup, os.DirFS(b.site.Root+"/.cleanslate/records")))
+	must(b.Abandon(t.Context(), r.ID, "a dead disk"))
+	must(0, os.CopyFS(b.site.Root+"/.cleanslate/records", os.DirFS(backup)))
+	b.free = func(*volume.Volume) error { return errDisk }
+	if err := b.delete(r.ID); !errors.Is(err, errDisk) {
+		t.Fatalf("got %v", err)
+	}
+	b.free = nil
+	must(0, b.delete(r.ID))
+	if filed := must(b.site.Certificates()); len(filed) != 2 || b.certificate(r.ID).Outcome != certificate.Scrubbed {
+		t.Fatalf("got %v, and the latest is %+v", filed, b.certificate(r.ID))
 	}
 }

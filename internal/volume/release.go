@@ -29,7 +29,7 @@ func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 	if err := v.entry.Sync(); err != nil {
 		return err
 	}
-	c, err := l.certify(ctx, v.place(), c)
+	c, err := l.certify(ctx, v.place(), c, v.Scrub.certifiedBy)
 	if err != nil {
 		return err
 	}
@@ -53,14 +53,21 @@ func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 	return nil
 }
 
-// certify gives the certificate that stands for c's id.
-func (l *Lifecycle) certify(ctx context.Context, at place, c certificate.Certificate) (certificate.Certificate, error) {
+// certifiedBy tells the certificate of this scrub from that of another, which
+// ended the volume before a backup brought it back. A verified record keeps
+// these fields, so a repeat finds its own.
+func (s Scrub) certifiedBy(c certificate.Certificate) bool {
+	return c.Started.Equal(s.Started) && c.Finished.Equal(s.Updated) && c.Outcome == s.Result.Outcome
+}
+
+// certify files c, or gives the filed certificate that stands for it.
+func (l *Lifecycle) certify(ctx context.Context, at place, c certificate.Certificate, stands func(certificate.Certificate) bool) (certificate.Certificate, error) {
 	key, err := l.o.SigningKey(ctx)
 	if err != nil {
 		return c, err
 	}
 	c.BackupRetention = at.Config.BackupRetention
-	signed, isNew, err := at.site.Certify(c, key)
+	signed, isNew, err := at.site.Certify(c, key, stands)
 	if err != nil {
 		return c, fmt.Errorf("cannot file its certificate: %w", err)
 	}
@@ -116,7 +123,8 @@ func (l *Lifecycle) settleUnrecorded(ctx context.Context, at place, kind Kind, i
 			return err
 		}
 	}
-	c, err := l.certify(ctx, at, r.Certificate(at.site.Name))
+	// Whatever a racer has filed meanwhile says at least as much.
+	c, err := l.certify(ctx, at, r.Certificate(at.site.Name), func(certificate.Certificate) bool { return true })
 	if err == nil {
 		l.observe(Event{What: Released, Pool: at.site.Name, Record: r, Certificate: c})
 	}

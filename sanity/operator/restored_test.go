@@ -1,0 +1,48 @@
+package operator
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
+)
+
+func TestInvariant8AVolumeRestoredFromABackupGetsACertificateForEachEnd(t *testing.T) {
+	s := start(t, rig.Options{})
+	v, backup := s.claim("shop", "db"), t.TempDir()
+	rig.Check(t, exec.Command("cp", "-a", s.PoolDir+"/.", backup).Run())
+	restore := func() {
+		rig.Check(t, exec.Command("cp", "-a", backup+"/.", s.PoolDir).Run())
+		rig.Check(t, os.WriteFile(s.file(v)+".new", []byte(secret), 0o600))
+	}
+	type ending struct {
+		Outcome       string
+		FilesVerified int
+	}
+	var all []ending
+	end := func(wanted ending, args ...string) {
+		t.Helper()
+		want(t, s.Run(t, append(args, v.ID, "--yes")...), 0, wanted.Outcome)
+		rig.Check(t, s.Delete(rig.Context(t), v.ID))
+		all = append(all, wanted)
+		if got := decode[[]ending](t, s.ok("certificates", "list", v.ID, "-o", "json")); !slices.Equal(got, all) {
+			t.Fatalf("the certificates say %v, want %v", got, all)
+		}
+		if got := decode[ending](t, s.ok("certificates", "show", v.ID, "-o", "json")); got != wanted {
+			t.Fatalf("the one that is shown says %v, want %v", got, wanted)
+		}
+	}
+	end(ending{"scrubbed", 1}, "delete")
+	restore()
+	end(ending{"abandoned", 0}, "abandon", "--reason", "disk is dying")
+	s.wantExplained("shop/db", "abandoned", "disk is dying")
+	restore()
+	end(ending{"scrubbed", 2}, "delete")
+
+	bundle := filepath.Join(t.TempDir(), "bundle.tar.gz")
+	s.ok("certificates", "export", "-f", bundle)
+	want(t, rig.Run(t, "certificates", "verify", bundle, "--state-dir", s.StateDir), 0, "3 of 3")
+}

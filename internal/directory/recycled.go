@@ -120,8 +120,8 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 		if e.parent == root && e.name == privateFolder(v) {
 			return fs.SkipDir
 		}
-		if e.isDir() && isPoolFolder(e.name) {
-			return problem.Refused.Errorf("%s holds %s, a folder of a cleanslate pool: opt the PV out, or remove that folder if no pool is there", v.Foreign.Path, e)
+		if e.isDir() && isPoolFolder(e.name) && mayBePool(e.parent) {
+			return problem.Refused.Errorf("%s holds %s, which may belong to a cleanslate pool: opt the PV out, or if no pool is there, rename the %s at that place", v.Foreign.Path, e, pool.StateDir)
 		}
 		return nil
 	})
@@ -159,6 +159,26 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 }
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }
+
+// mayBePool says no only if it has seen that dir has no sign of a pool. It reads
+// no marker, since a damaged one is no less a pool's.
+func mayBePool(dir *entry) bool {
+	state, err := dir.child(pool.StateDir)
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	defer state.close()
+	if !state.isDir() {
+		return state.kind() == unix.S_IFLNK
+	}
+	return state.isMount() || slices.ContainsFunc(pool.Signs(), func(name string) bool {
+		sign, err := state.child(name)
+		if err == nil {
+			sign.close()
+		}
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+}
 
 func checkNotInsidePool(paths ...string) error {
 	for _, p := range paths {

@@ -132,15 +132,21 @@ func TestAGatheringThatHadToWaitAsksAgain(t *testing.T) {
 }
 
 func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
-	for folder, root := range map[string]string{".cleanslate": "", "a/b/cleanslate-volumes": "", "cleanslate-volumes/v": "cleanslate-volumes/v"} {
-		v := foreign(t, "mkdir -p "+folder+"; echo kept >"+folder+"/file")
+	for name, c := range map[string]struct{ state, root string }{
+		"a marker":           {state: "mkdir .cleanslate; echo {} >.cleanslate/pool.json"},
+		"a damaged marker":   {state: "mkdir -p .cleanslate/pool.json"},
+		"a lost marker":      {state: "mkdir -p .cleanslate/records"},
+		"a marker elsewhere": {state: "ln -s elsewhere .cleanslate"},
+		"inside a pool":      {state: "true", root: "a/cleanslate-volumes/v"},
+	} {
+		v := foreign(t, "mkdir -p a/cleanslate-volumes/v; cd a; echo kept >cleanslate-volumes/v/file; "+c.state)
 		base := v.Foreign.Path
-		v.Foreign.Path = filepath.Join(base, root)
+		v.Foreign.Path = filepath.Join(base, c.root)
 		if _, _, err := recycler(new(error)).Scrub(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, problem.Refused) {
-			t.Errorf("%s: got %v", folder, err)
+			t.Fatalf("%s: got %v", name, err)
 		}
-		if got := shell(t, base, "cat "+folder+"/file"); got != "kept\n" {
-			t.Errorf("%s: got %q", folder, got)
+		if got := shell(t, base, "cat a/cleanslate-volumes/v/file"); got != "kept\n" {
+			t.Errorf("%s: got %q", name, got)
 		}
 	}
 }
@@ -153,5 +159,12 @@ func TestAnInterruptedScrubEmptiesItsFolderAfterThePVHasMovedOn(t *testing.T) {
 	}
 	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew\n" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestFoldersThatAreOnlyNamedLikeAPoolsAreRecycled(t *testing.T) {
+	v := foreign(t, "mkdir -p .cleanslate a/cleanslate-volumes b/cleanslate-volumes; echo 1 >.cleanslate/f; echo 2 >a/cleanslate-volumes/f; echo 3 >b/.cleanslate")
+	if _, c, err := recycler(new(error)).Scrub(t.Context(), v, nil, scrub.Options{}); err != nil || c.Files != 3 {
+		t.Fatalf("got %+v, %v", c, err)
 	}
 }

@@ -26,6 +26,10 @@ const (
 	stagingDir      = "staging"
 )
 
+// Signs names what in a StateDir shows a pool: its marker, or if that is lost,
+// its records.
+func Signs() []string { return []string{markerFile, recordsDir} }
+
 // Site is a pool that was just found in its place. Its methods touch the
 // storage: call them inside Do, or on a goroutine that acts as As and may hang.
 type Site struct {

@@ -13,6 +13,9 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
 
+// copiesAtOnce bounds the buffers and descriptors that a pool's copies take.
+const copiesAtOnce = 4
+
 // Snapshot copies a volume as it is at one point in time, or finds the copy
 // that the same request made.
 func (l *Lifecycle) Snapshot(ctx context.Context, name string, source ID, c SnapshotClass) (Record, error) {
@@ -64,6 +67,12 @@ func (l *Lifecycle) source(ctx context.Context, into place, id ID) (Record, erro
 }
 
 func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, isNew, allowInUse bool) (touched bool, err error) {
+	select { // before the source's lock, so that no pod waits behind other copies
+	case v.pool.copying <- struct{}{}:
+		defer func() { <-v.pool.copying }()
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
 	from, err := v.place().byID(v.Source)
 	if err != nil {
 		return false, err

@@ -27,6 +27,7 @@ type Pool struct {
 
 	turns   *turns
 	limiter *rate.Limiter
+	copying chan struct{} // has an element for each copy that runs
 	// admitting orders the checks for space, so that when two volumes want the
 	// last of it, one gets it.
 	admitting sync.Mutex
@@ -73,6 +74,7 @@ type Lifecycle struct {
 func New(o Options) *Lifecycle {
 	for _, p := range o.Pools {
 		p.turns = &turns{free: max(p.Config.Scrub.Concurrency, 1)}
+		p.copying = make(chan struct{}, copiesAtOnce)
 		if limit := p.Config.Scrub.BytesPerSecond; limit > 0 {
 			p.limiter = rate.NewLimiter(rate.Limit(limit), int(max(limit/20, 64<<10)))
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
@@ -13,6 +14,10 @@ const (
 	maxCopies    = 4096
 	maxAncestors = 256
 )
+
+// maxCopiesBytes is the share of a certificate that its copies may take. The ids
+// of maxCopies fit into it, and their names may not.
+const maxCopiesBytes = durable.MaxSize * 3 / 4
 
 // descendFrom makes r a copy of from, if it can be one.
 func (r *Record) descendFrom(from Record) error {
@@ -78,6 +83,11 @@ func (v *Volume) liveCopies() []certificate.Copy {
 			if c, err := certificate.Parse(signed); err == nil && c.Outcome == certificate.Abandoned {
 				copies = append(copies, certificate.Copy{ID: c.ID, Kind: c.Kind, Name: c.Volume})
 			}
+		}
+	}
+	if text, err := durable.Encode(copies); err != nil || len(text) > maxCopiesBytes {
+		for i := range copies {
+			copies[i].Name = ""
 		}
 	}
 	return copies

@@ -1,0 +1,82 @@
+package volume_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
+)
+
+func TestAFifthCopyWaitsAndLeavesItsSourceFree(t *testing.T) {
+	b := newBench(t)
+	var sources []volume.ID
+	for i := range 5 {
+		sources = append(sources, must(b.Lifecycle.Create(t.Context(), volume.Request{
+			Name: fmt.Sprint("pvc-", i), Class: must(volume.ParseClass(nil)), Uses: []volume.Target{{Mode: volume.Filesystem}}, Size: volume.Range{Least: 1},
+		})).ID)
+	}
+	began, proceed := make(chan struct{}, len(sources)), make(chan struct{})
+	finish := sync.OnceFunc(func() { close(proceed) })
+	b.create = func(*volume.Volume) error { began <- struct{}{}; <-proceed; return nil }
+	snapshot := func(ctx context.Context, i int) error {
+		_, err := b.Snapshot(ctx, fmt.Sprint("snapshot-", i), sources[i], volume.SnapshotClass{})
+		return err
+	}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer finish()
+	for i := range 4 {
+		wg.Go(func() { must(0, snapshot(t.Context(), i)) })
+		<-began
+	}
+	brief, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if err := snapshot(brief, 4); err == nil || len(began) > 0 {
+		t.Fatalf("got %v, and %d more copies began", err, len(began))
+	}
+	entry := must(b.site.Entry(strings.Split(sources[4].String(), "-")[2]))
+	defer entry.Close()
+	pool.Unlock(must(entry.Lock(sources[4].String()+".lock", false)))
+	finish()
+	must(0, snapshot(t.Context(), 4))
+}
+
+func TestACertificateHasRoomForTheMostCopiesWithTheLongestNames(t *testing.T) {
+	b := newBench(t)
+	const most = 4096
+	b.create = func(v *volume.Volume) error {
+		var copies []volume.ID
+		for i := range most {
+			c := v.Record
+			c.Kind, c.Name = volume.KindSnapshot, fmt.Sprintf("%s%04d", strings.Repeat("<", 249), i) // JSON takes six bytes for each
+			hash := fmt.Sprintf("%.16x", sha256.Sum256([]byte("snapshot/"+c.Name)))
+			c.ID = must(volume.ParseID("cs1-" + b.site.Identity + "-" + hash + "-" + v.ID.Token()))
+			folder := filepath.Join(b.site.Root, pool.StateDir, "records", hash)
+			must(0, errors.Join(os.Mkdir(folder, 0o700), os.WriteFile(folder+"/1.json", must(json.Marshal(c)), 0o600)))
+			copies = append(copies, c.ID)
+		}
+		return v.Update(func(r *volume.Record) error { r.Copies = copies; return nil })
+	}
+	r := must(b.ask(t.Context()))
+	b.create = nil
+	if _, err := b.Snapshot(t.Context(), "one-more", r.ID, volume.SnapshotClass{}); !errors.Is(err, problem.Refused) {
+		t.Fatalf("a copy past the limit: %v", err)
+	}
+	if _, err := b.Abandon(t.Context(), r.ID, strings.Repeat("<", 1024)); err != nil {
+		t.Fatal(err)
+	}
+	if c := b.certificate(r.ID); len(c.Copies) != most || c.Copies[most-1].ID != r.Copies[most-1].String() {
+		t.Fatalf("it lists %d copies", len(c.Copies))
+	}
+}

@@ -77,7 +77,9 @@ func (b image) key(ctx context.Context, v *volume.Volume, t volume.Target) ([]by
 	case len(t.Key) > 0:
 		return t.Key, nil
 	case b.keys == nil:
-		return nil, problem.Refused.Errorf("volume %s is encrypted and no key came with the request: its StorageClass must name a node-publish secret", v.Name)
+		return nil, problem.Refused.Errorf("volume %s is encrypted and no key came with the request: "+
+			"make its claim again, from a StorageClass that has csi.storage.k8s.io/node-publish-secret-name: ${pv.name}, "+
+			"and the namespace of the keys in csi.storage.k8s.io/node-publish-secret-namespace", v.Name)
 	}
 	return b.keys.Get(ctx, v.ID.String(), v.Name)
 }

@@ -63,7 +63,7 @@ func (b image) destroyKey(ctx context.Context, v *volume.Volume) (gone bool, err
 	if err != nil {
 		return false, err
 	}
-	madeHere := v.Device.KeyStore == store || v.Device.KeyStore == "" && !v.Scrub.HalfMade
+	madeHere := v.Device.KeyStore == store
 	if !madeHere {
 		if _, err := b.keys.Get(ctx, v.ID.String(), v.Name); errors.Is(err, problem.Refused) {
 			return false, nil

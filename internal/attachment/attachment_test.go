@@ -124,3 +124,11 @@ func TestTargetsAreKnownByTheTokenAtTheEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAHolderThatIsLVMsComesWithLVMsFix(t *testing.T) {
+	for uuid, want := range map[string]bool{"LVM-abc": true, "CRYPT-LUKS2-abc": false, "": false} {
+		if got := heldBy("loop8192", "dm-1", "tenant-data", uuid); strings.Contains(got, "vgchange -an --devices /dev/loop8192") != want {
+			t.Errorf("%q: got %s", uuid, got)
+		}
+	}
+}

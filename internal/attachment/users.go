@@ -42,7 +42,8 @@ func (a *Attachment) stacked() (users []string) {
 		for _, holder := range name.Holders() {
 			if !slices.Contains(own, holder) {
 				label, _ := holder.Read("dm/name")
-				users = append(users, fmt.Sprintf("%s is held by %s", name.Path(), strings.TrimSpace(holder.Path()+" "+label)))
+				uuid, _ := holder.Read("dm/uuid")
+				users = append(users, heldBy(name, holder, label, uuid))
 			}
 		}
 	}
@@ -53,6 +54,14 @@ func (a *Attachment) stacked() (users []string) {
 		}
 	}
 	return users
+}
+
+func heldBy(device, holder sysblock.Name, label, uuid string) string {
+	text := fmt.Sprintf("%s is held by %s", device.Path(), strings.TrimSpace(holder.Path()+" "+label))
+	if strings.HasPrefix(uuid, "LVM-") { // by device, as a tenant can give its group the name of the host's
+		text += fmt.Sprintf(", which the node's LVM has activated: run `vgchange -an --devices %s` there", device.Path())
+	}
+	return text
 }
 
 // processes reads links and tables only: a stat of an open file could hang.

@@ -22,16 +22,18 @@ func TestNoScrubWhileTheHostsLVMHoldsATenantsBlockVolume(t *testing.T) {
 	d := rig.Start(t, rig.Options{})
 	v := d.MustCreate(t, rig.Block, 16*rig.MiB)
 	target := d.MustPublish(t, v)
-	sh(t, `vgcreate tenant "$1"; lvcreate --size 4m --name data tenant`, "/dev/"+rig.Devices(v.ID)[0])
+	device := "/dev/" + rig.Devices(v.ID)[0]
+	sh(t, `vgcreate tenant "$1"; lvcreate --size 4m --name data tenant`, device)
 	d.MustUnpublish(t, v, target)
 
 	image := d.Pool().DataPath(t, v.ID)
 	before := checksum(t, image)
-	rig.WantCode(t, d.Delete(rig.Context(t), v.ID), codes.FailedPrecondition, "held by", "tenant-data")
+	fix := "vgchange -an --devices " + device
+	rig.WantCode(t, d.Delete(rig.Context(t), v.ID), codes.FailedPrecondition, "held by", "tenant-data", fix)
 	if checksum(t, image) != before {
 		t.Error("the image has changed")
 	}
-	sh(t, `vgchange --activate n tenant`)
+	sh(t, fix)
 	d.CheckNoLeaks(t)
 	d.MustDelete(t, v)
 }

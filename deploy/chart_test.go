@@ -161,7 +161,7 @@ func TestPodsShareOnlyTheKubeletDirectory(t *testing.T) {
 
 func TestGracePeriodChangesNoClass(t *testing.T) {
 	const only = "--show-only=templates/classes.yaml"
-	if render(t, everything, only, "--set=gracePeriod=1h") != render(t, everything, only, "--set=gracePeriod=") {
+	if render(t, everything, only, "--set=gracePeriod=8784h") != render(t, everything, only, "--set=gracePeriod=") {
 		t.Error("an upgrade would have to change an immutable class")
 	}
 	all := pods(t, render(t, everything))
@@ -205,6 +205,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		"nfs.server=nas,nfs.share=export":    "share",
 		"nfs.sever=nas":                      "sever",
 		"gracePeriod=3d":                     "gracePeriod",
+		"gracePeriod=8784h1s":                "366 days",
 		"kubeletDir=kubelet":                 "kubeletDir",
 		"local.enabled=false":                "no pool",
 		"local.directory=/var/lib":           "stateDir is inside",

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -35,5 +36,15 @@ func TestTheDriversGracePeriodCoversAVolumeMadeBeforeIt(t *testing.T) {
 	}
 	if err := upgraded.Delete(ctx, volume.KindVolume, v.ID); err != nil {
 		t.Fatalf("the delete still waits: %v", err)
+	}
+}
+
+func TestTheDriversGracePeriodIsAtMost366Days(t *testing.T) {
+	const most = 366 * 24 * time.Hour
+	for grace, want := range map[time.Duration]error{-time.Second: problem.Invalid, most: nil, most + time.Second: problem.Invalid} {
+		flags := serveFlags{nodeID: "a", role: "all", stateDir: t.TempDir(), poolDir: t.TempDir(), gracePeriod: grace}
+		if _, err := flags.wire(t.Context(), pool.Founder); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", grace, err, want)
+		}
 	}
 }

@@ -26,8 +26,8 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w wiring, err err
 	switch {
 	case f.namespace == "" && (f.keysNamespace != "" || f.recyclePool != ""):
 		return w, problem.Invalid.Errorf("--keys-namespace and --recycle-pool need a cluster: add --namespace")
-	case f.gracePeriod < 0:
-		return w, problem.Invalid.Errorf("--grace-period is %s: write a time such as 72h", f.gracePeriod)
+	case !volume.ValidGrace(f.gracePeriod):
+		return w, problem.Invalid.Errorf("--grace-period is %s: write a time of up to 366 days, such as 72h", f.gracePeriod)
 	}
 	if w.host, err = f.host(role); err != nil {
 		return w, err

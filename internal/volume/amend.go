@@ -25,6 +25,9 @@ func CheckReason(reason string) error {
 	return nil
 }
 
+// ValidGrace reports whether d can be a grace period.
+func ValidGrace(d time.Duration) bool { return d >= 0 && d <= maxGrace }
+
 // changeReady fails once a scrub has begun, so of an operator and a delete that
 // race, exactly one has their way.
 func (l *Lifecycle) changeReady(ctx context.Context, id ID, change func(*Record)) (Record, error) {

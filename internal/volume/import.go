@@ -41,7 +41,7 @@ func (l *Lifecycle) Import(ctx context.Context, poolName string, plain Plain, ve
 	if !filepath.IsLocal(plain.Path) || top == "." || top == pool.StateDir || top == pool.DataDir {
 		return Record{}, problem.Invalid.Errorf("%.256q cannot be imported: name a directory below the root of pool %s, outside %s and %s", plain.Path, p.Config.Name, pool.StateDir, pool.DataDir)
 	}
-	if plain.Size <= 0 || plain.Size > MaxSize || plain.Grace < 0 || plain.Grace > maxGrace {
+	if plain.Size <= 0 || plain.Size > MaxSize || !ValidGrace(plain.Grace) {
 		return Record{}, problem.Invalid.Errorf("give a size of up to %s, and a grace period of up to a year", units.Bytes(MaxSize))
 	}
 	b, spec, err := p.choose(Class{Erase: EraseOverwrite, Permissions: 0o777, Grace: plain.Grace}, nil)

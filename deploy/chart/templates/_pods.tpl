@@ -84,6 +84,10 @@ spec:
         {{- else }}
         - --signing-key-secret={{ $v.signingKeySecret }}
         {{- with $v.gracePeriod }}
+        {{- $start := toDate "2006-01-02" "2000-01-01" }}
+        {{- if (mustDateModify . $start).After (mustDateModify "8784h" $start) }}
+        {{- fail (printf "gracePeriod is %s: write a time of up to 366 days (8784h)" .) }}
+        {{- end }}
         - --grace-period={{ . }}
         {{- end }}
         {{- if $v.encryption.enabled }}

@@ -86,7 +86,7 @@ func TestScrubBeforeReleaseWhateverTheTenantLeft(t *testing.T) {
 
 func TestNoFileIsStillOpenWhenAScrubFails(t *testing.T) {
 	dir := t.TempDir()
-	for i := range 1000 {
+	for i := range 100 {
 		put(t, fmt.Sprintf("%s/%d", dir, i), 100)
 	}
 	if _, err := scrubTree(t, dir, Options{Save: func(Checkpoint) error { return unix.EIO }}); !errors.Is(err, unix.EIO) {

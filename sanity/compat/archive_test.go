@@ -84,6 +84,14 @@ func TestWriteArchive(t *testing.T) {
 		Scrubbing: filled(rig.Directory), Verified: filled(rig.Directory), Released: filled(rig.Directory), Abandoned: filled(rig.Directory),
 		Encrypted: d.MustCreate(t, rig.Block.With("encrypted", "true"), 0),
 	}
+	s.EndedTwice = filled(rig.Directory)
+	backup := rig.TempDir(t)
+	scratch.Run(t, "cp", "-a", d.PoolDir+"/.", backup)
+	d.MustDelete(t, s.EndedTwice)
+	scratch.Run(t, "cp", "-an", backup+"/.", d.PoolDir)
+	rig.Check(t, os.WriteFile(filepath.Join(d.Pool().DataPath(t, s.EndedTwice.ID), "later"), content, 0o644))
+	d.MustDelete(t, s.EndedTwice)
+
 	s.Snapshot = d.MustSnapshot(t, s.Directory)
 	s.Clone = d.MustCreateFrom(t, rig.Request{Kind: rig.Directory, FromVolume: s.Directory.ID})
 	mustRun("hold", s.Held.ID, "--reason", "an audit")

@@ -37,7 +37,7 @@ type stored struct {
 	Held, InGrace                            rig.Volume
 	Creating, Scrubbing, Verified            rig.Volume
 	ScrubbingImage, Importing                rig.Volume
-	Released, Abandoned                      rig.Volume
+	Released, Abandoned, EndedTwice          rig.Volume
 	Snapshot, Recycled                       string
 }
 
@@ -151,6 +151,16 @@ func TestStoredDeletesGoOnWhereTheyWere(t *testing.T) {
 		c := d.MustDelete(t, s.Encrypted)
 		if keys, _ := os.ReadDir(filepath.Join(d.StateDir, "volume-keys")); !c.KeyDestroyed || len(keys) > 0 {
 			t.Errorf("got %+v, and keys %v", c, keys)
+		}
+	})
+}
+
+func TestTheLaterOfTwoStoredCertificatesCounts(t *testing.T) {
+	eachRelease(t, func(t *testing.T, d *rig.Driver, s stored) {
+		var c certificate.Certificate
+		rig.Check(t, json.Unmarshal([]byte(d.Run(t, "certificates", "show", s.EndedTwice.ID, "-o", "json").Stdout), &c))
+		if c.FilesVerified != 2 {
+			t.Errorf("got the scrub from before the restore: %+v", c)
 		}
 	})
 }

@@ -46,11 +46,14 @@ func (f File) Answers(name string) bool {
 	return name != "" && (name == f.ID || name == c.ID || name == c.Volume)
 }
 
-// Latest keeps the last file of each id.
+// Latest keeps the file of each id that finished last, or where that does not
+// decide, the one that comes last.
 func Latest(files []File) (latest []File) {
 	last := map[string]int{}
 	for i, f := range files {
-		last[f.ID] = i
+		if before, ok := last[f.ID]; !ok || !files[before].finishedAfter(f) {
+			last[f.ID] = i
+		}
 	}
 	for i, f := range files {
 		if last[f.ID] == i {
@@ -58,6 +61,12 @@ func Latest(files []File) (latest []File) {
 		}
 	}
 	return latest
+}
+
+func (f File) finishedAfter(other File) bool {
+	a, errA := certificate.Parse(f.Signed)
+	b, errB := certificate.Parse(other.Signed)
+	return errA == nil && errB == nil && a.Finished.After(b.Finished)
 }
 
 // Read parses files, oldest first, and checks no signature.

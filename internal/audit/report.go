@@ -57,21 +57,24 @@ type Pool struct {
 // gap, and nothing that it says is repeated.
 func NewReport(namespace string, now time.Time, files []File, trusted []ed25519.PublicKey) Report {
 	r := Report{Namespace: namespace, Written: now, Erased: []certificate.Certificate{}, NotErased: []certificate.Certificate{}, Remaining: []Remainder{}, Gaps: []string{}, Pools: []Pool{}}
-	erased := map[string]bool{}
 	for _, f := range files {
 		switch v := Verify(f, trusted); {
 		case !v.Valid:
 			r.Gaps = append(r.Gaps, "the certificate "+v.Source+" is not valid: "+v.Error)
 		case v.Certificate.Outcome == certificate.Scrubbed || v.Certificate.Outcome == certificate.KeyDestroyed:
-			r.Erased, erased[v.Certificate.ID] = append(r.Erased, *v.Certificate), true
+			r.Erased = append(r.Erased, *v.Certificate)
 		default:
 			r.NotErased = append(r.NotErased, *v.Certificate)
 		}
 	}
-	// A volume that was abandoned can be scrubbed after all, once its node is back.
-	r.NotErased = slices.DeleteFunc(r.NotErased, func(c certificate.Certificate) bool { return erased[c.ID] })
 	slices.SortFunc(r.Erased, byTime)
 	slices.SortFunc(r.NotErased, byTime)
+	// A volume that was abandoned can be scrubbed after all, once its node is back.
+	lastErased := map[string]time.Time{}
+	for _, c := range r.Erased {
+		lastErased[c.ID] = c.Finished
+	}
+	r.NotErased = slices.DeleteFunc(r.NotErased, func(c certificate.Certificate) bool { return lastErased[c.ID].After(c.Finished) })
 	return r
 }
 

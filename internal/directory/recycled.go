@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -123,6 +124,9 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 		if e.isDir() && isPoolFolder(e.name) && mayBePool(e.parent) {
 			return problem.Refused.Errorf("%s holds %s, which may belong to a cleanslate pool: opt the PV out, or if no pool is there, rename the %s at that place", v.Foreign.Path, e, pool.StateDir)
 		}
+		if e.parent.name == pool.DataDir && volumeName.MatchString(e.name) {
+			return problem.Refused.Errorf("%s holds %s, which may be a cleanslate volume: opt the PV out, or if it is none, rename its folder", v.Foreign.Path, e)
+		}
 		return nil
 	})
 	if err != nil {
@@ -157,6 +161,9 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	}
 	return nil, errors.Join(err, restoreRootMode(v, root))
 }
+
+// volumeName shows a pool that has lost its whole state.
+var volumeName = regexp.MustCompile(`_[0-9a-f]{12}(\.img)?$`)
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }
 

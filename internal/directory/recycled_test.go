@@ -137,6 +137,7 @@ func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
 		"a damaged marker":   {state: "mkdir -p .cleanslate/pool.json"},
 		"a lost marker":      {state: "mkdir -p .cleanslate/records"},
 		"a marker elsewhere": {state: "ln -s elsewhere .cleanslate"},
+		"lost state":         {state: "touch cleanslate-volumes/shop_db_81d2c4e07a93.img"},
 		"inside a pool":      {state: "true", root: "a/cleanslate-volumes/v"},
 	} {
 		v := foreign(t, "mkdir -p a/cleanslate-volumes/v; cd a; echo kept >cleanslate-volumes/v/file; "+c.state)

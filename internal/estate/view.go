@@ -131,7 +131,6 @@ func (e *Estate) look(ctx context.Context, volumes bool, f *audit.Filter) (view 
 			return view, err
 		}
 	}
-	// These come first, as a pool that is back has the last word on an id.
 	for _, file := range kept {
 		if f != nil && f.Picks(file) {
 			view.Certificates = append(view.Certificates, file)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,8 @@ type Entry struct {
 	dir  *os.Root
 	work *os.File
 	own  bool // this Entry made the folder, and synced its name
+
+	spareSpent atomic.Bool
 }
 
 // Keys lists the pool's records in order.

@@ -80,6 +80,13 @@ func (e *Entry) Ending() *Site {
 	return e.site
 }
 
+// RegainSpare makes the spare again if e spent it, as far as there is room.
+func (e *Entry) RegainSpare() {
+	if e.spareSpent.Swap(false) {
+		_ = e.makeSpare()
+	}
+}
+
 // MakeRoom gives up a piece of the reserve, and reports whether one was left.
 func (s *Site) MakeRoom() bool {
 	names, _ := visible(s.state(reserveDir))
@@ -93,6 +100,7 @@ func (s *Site) MakeRoom() bool {
 	if s.ending == nil || s.ending.dir.Remove(spareFile) != nil {
 		return false
 	}
+	s.ending.spareSpent.Store(true)
 	_ = s.ending.Sync()
 	return true
 }

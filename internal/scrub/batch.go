@@ -39,6 +39,14 @@ func (e *entry) close() {
 	e.node.close()
 }
 
+// detach hands over the one descriptor that e has open.
+func (e *entry) detach() (fd int) {
+	if fd, e.fd = e.fd, -1; e.file != nil {
+		fd, e.file = e.file.fd, nil
+	}
+	return fd
+}
+
 func (t *tree) enqueue(ctx context.Context, d *folder, name string) error {
 	d.holds++
 	t.batch = append(t.batch, &entry{dir: d, name: name})
@@ -56,8 +64,8 @@ func (t *tree) drain(ctx context.Context) error {
 
 // release ends the batch, and removes the directories that it emptied unless failed.
 func (t *tree) release(failed bool) (err error) {
-	t.closeBehind(t.batch)
 	for _, e := range t.batch {
+		e.close()
 		if !failed && err == nil {
 			err = t.leave(e.dir, e.name, e.err)
 		}

@@ -35,7 +35,7 @@ type tree struct {
 	descriptors int // how many a batch may hold; two can be open
 
 	batch   []*entry
-	closing sync.WaitGroup // the batch before
+	closing sync.WaitGroup // unlinked files of the batch before
 	folders int            // open ones
 	links   links
 	// recounting is set during the pass that only looks for the files that a
@@ -238,7 +238,7 @@ func (t *tree) drop(d *folder, failed bool) error {
 	return errors.Join(err, t.drop(d.parent, failed || err != nil))
 }
 
-// unlink removes a name of n, which must be closed: NFS would keep it otherwise.
+// unlink removes a name of n. On NFS, n must be closed.
 func (t *tree) unlink(d *folder, n *node, name string, flags int) error {
 	return t.withReserve(func() error {
 		return d.change(n, func() error { return unix.Unlinkat(d.fd, name, flags) })

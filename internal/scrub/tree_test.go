@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -84,19 +86,51 @@ func TestScrubBeforeReleaseWhateverTheTenantLeft(t *testing.T) {
 	}
 }
 
-func TestNoFileIsStillOpenWhenAScrubFails(t *testing.T) {
-	dir := t.TempDir()
-	for i := range 100 {
-		put(t, fmt.Sprintf("%s/%d", dir, i), 100)
-	}
-	if _, err := scrubTree(t, dir, Options{Save: func(Checkpoint) error { return unix.EIO }}); !errors.Is(err, unix.EIO) {
-		t.Fatalf("got %v, want EIO", err)
-	}
-	descriptors, err := os.ReadDir("/proc/self/fd")
-	must(t, err)
+// unfreed counts the files of dir that are unlinked and still open.
+func unfreed(dir string) (n int) {
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
 	for _, fd := range descriptors {
-		if path, _ := os.Readlink("/proc/self/fd/" + fd.Name()); strings.HasPrefix(path, dir+"/") {
-			t.Fatalf("%s is still open", path)
+		if path, _ := os.Readlink(fd); strings.HasPrefix(path, dir+"/") && strings.HasSuffix(path, " (deleted)") {
+			n++
+		}
+	}
+	return n
+}
+
+func TestSmallFilesAreFreedWithoutWaitingForALargeOne(t *testing.T) {
+	dir := t.TempDir()
+	small := put(t, dir+"/small", 100)
+	put(t, dir+"/large", firstStep+mib)
+	var once sync.Once
+	left := -1
+	_, err := scrubTree(t, dir, Options{Throttle: func(_ context.Context, bytes int) error {
+		if _, err := os.Stat(small); err != nil && bytes > 0 {
+			once.Do(func() {
+				for end := time.Now().Add(10 * time.Second); left != 0 && time.Now().Before(end); time.Sleep(time.Millisecond) {
+					left = unfreed(dir)
+				}
+			})
+		}
+		return nil
+	}})
+	if must(t, err); left != 0 {
+		t.Errorf("%d files keep their blocks while the large one is overwritten", left)
+	}
+}
+
+func TestWhatWasUnlinkedIsFreedWhenAScrubFails(t *testing.T) {
+	for range 10 { // as the closes might win by chance
+		dir := t.TempDir()
+		for i := range 100 {
+			put(t, fmt.Sprintf("%s/%d", dir, i), 100)
+		}
+		var failure error
+		_, err := scrubTree(t, dir, Options{
+			Save:     func(Checkpoint) error { failure = unix.EIO; return nil },
+			Throttle: func(context.Context, int) error { return failure },
+		})
+		if left := unfreed(dir); !errors.Is(err, unix.EIO) || left > 0 {
+			t.Fatalf("got %v, and %d files keep their blocks", err, left)
 		}
 	}
 }

@@ -18,11 +18,17 @@ func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
 		return err
 	}
 	var last *entry
+	var open []int
 	for _, e := range entries {
-		if e.err == nil {
-			t.advanced, last = true, e
+		if e.err != nil {
+			continue
+		}
+		t.advanced, last = true, e
+		if fd := e.detach(); fd >= 0 {
+			open = append(open, fd)
 		}
 	}
+	defer t.closeBehind(open)
 	if last == nil || t.fs.network || !t.overwriting {
 		return nil
 	}
@@ -60,19 +66,19 @@ func (t *tree) unlinkUnchanged(e *entry) error {
 	return t.unlink(e.dir, e.node, e.name, 0)
 }
 
-// closeBehind closes a batch while the next is overwritten. The last close frees
-// an unlinked file's blocks, which with a discard takes longer than its scrub.
-func (t *tree) closeBehind(batch []*entry) {
+// closeBehind closes unlinked files while the next are overwritten. That frees
+// their blocks, which with a discard takes longer than their scrub.
+func (t *tree) closeBehind(fds []int) {
+	if len(fds) == 0 {
+		return
+	}
 	t.closing.Wait()
-	for share := range slices.Chunk(batch, len(batch)/fileWidth+1) {
+	for share := range slices.Chunk(fds, len(fds)/fileWidth+1) {
 		t.closing.Go(func() {
-			for _, e := range share {
-				e.close()
+			for _, fd := range share {
+				unix.Close(fd)
 			}
 		})
-	}
-	if t.takesRoom() {
-		t.closing.Wait()
 	}
 }
 

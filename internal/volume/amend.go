@@ -75,6 +75,7 @@ func (l *Lifecycle) Restore(ctx context.Context, id ID, claim Claim) (Record, er
 // a delete that comes through CSI, which cannot ask for DeleteNow.
 func (l *Lifecycle) EndGrace(ctx context.Context, id ID) (Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		defer v.ending()()
 		err := v.Update(func(r *Record) error {
 			if r.State == Ready && !r.Held() && (l.grace(*r) > 0 || !r.GraceEnds.IsZero()) {
 				// Well in the past, as the clock of the node that deletes may lag.
@@ -93,7 +94,7 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 		return nil, err
 	}
 	return withVolume(ctx, l, id, func(v *Volume) ([]byte, error) {
-		v.ending()
+		defer v.ending()()
 		if v.Kind != KindRecycled && v.State.before(Scrubbing) { // a recycled PV has no lock
 			b, err := v.backing()
 			if err != nil {

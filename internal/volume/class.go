@@ -82,7 +82,7 @@ func (c *Class) set(key, value string) (err error) {
 		}
 		c.Permissions = uint32(mode)
 	case "gracePeriod":
-		if c.Grace, err = time.ParseDuration(value); err != nil || c.Grace < 0 || c.Grace > maxGrace {
+		if c.Grace, err = time.ParseDuration(value); err != nil || !ValidGrace(c.Grace) {
 			return problem.Invalid.Errorf("gracePeriod is %.64q: write a time of up to a year in hours, minutes or seconds, such as 72h", value)
 		}
 	case sidecarPrefix + "pvc/namespace":

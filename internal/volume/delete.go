@@ -74,7 +74,7 @@ func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume, when timing) e
 	if err != nil {
 		return err
 	}
-	v.ending()
+	defer v.ending()()
 	if v.State != Verified {
 		err = l.overwrite(ctx, j, v, e, when)
 	}

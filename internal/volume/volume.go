@@ -163,7 +163,7 @@ func (at place) insert(r Record) (*Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry, err := at.site.NewEntry(r.ID.hash, data, r.Kind == KindVolume && at.tenantsCanFill())
+	entry, err := at.site.NewEntry(r.ID.hash, data, r.Kind != KindRecycled && at.tenantsCanFill())
 	if err != nil {
 		return nil, err
 	}
@@ -174,8 +174,16 @@ func (at place) insert(r Record) (*Volume, error) {
 func (p *Pool) tenantsCanFill() bool { return p.Group == nil }
 
 // ending lets what follows spend the volume's spare. Its tenant would take that
-// room too, so nothing may be written while the volume is in use.
-func (v *Volume) ending() { v.Site = v.entry.Ending() }
+// room too, so nothing may be written while the volume is in use, and done takes
+// the room back if the volume lives on.
+func (v *Volume) ending() (done func()) {
+	v.Site = v.entry.Ending()
+	return func() {
+		if v.State.before(Scrubbing) {
+			v.entry.RegainSpare()
+		}
+	}
+}
 
 // withVolume runs something short on a volume, and leaves it behind if ctx ends.
 func withVolume[T any](ctx context.Context, l *Lifecycle, id ID, fn func(*Volume) (T, error)) (T, error) {

@@ -4,10 +4,18 @@ import (
 	"os"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/scratch"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
+
+// spendReserve does what many deletes of other volumes would, a piece each.
+func spendReserve(t *testing.T, d *rig.Driver) {
+	rig.Check(t, os.RemoveAll(d.Pool().State("reserve")))
+	rig.Check(t, os.Mkdir(d.Pool().State("reserve"), 0o700))
+}
 
 func TestATenantThatTookTheWholeReserveCanStillBeDeleted(t *testing.T) {
 	parallel(t)
@@ -21,9 +29,7 @@ func TestATenantThatTookTheWholeReserveCanStillBeDeleted(t *testing.T) {
 				d, _ := onDisk(t, scratch.Options{FSType: fsType, Size: size}, rig.Options{})
 				greedy := d.MustCreate(t, rig.Directory, rig.MiB)
 				target := d.MustPublish(t, greedy)
-				// As after many deletes of other volumes, each of which gave up a piece.
-				rig.Check(t, os.RemoveAll(d.Pool().State("reserve")))
-				rig.Check(t, os.Mkdir(d.Pool().State("reserve"), 0o700))
+				spendReserve(t, d)
 				fillUp(t, target)
 				if d.Delete(rig.Context(t), greedy.ID) == nil || d.Run(t, append(end, greedy.ID)...).Code == 0 {
 					t.Fatal("a volume in use was released")
@@ -40,5 +46,30 @@ func TestATenantThatTookTheWholeReserveCanStillBeDeleted(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestAGracePeriodLeavesTheRoomForTheDeleteThatFollows(t *testing.T) {
+	parallel(t)
+	d, _ := onDisk(t, scratch.Options{FSType: "ext4", Size: 32 * rig.MiB}, rig.Options{})
+	v := d.MustCreate(t, rig.Directory.With("gracePeriod", "1h"), rig.MiB)
+	spendReserve(t, d)
+	fillUp(t, d.Pool().DataPath(t, v.ID))
+	rig.WantCode(t, d.Delete(rig.Context(t), v.ID), codes.FailedPrecondition, "grace period")
+	fillUp(t, d.Pool().DataPath(t, v.ID))
+	if r := d.Run(t, "delete", v.ID, "--now", "--yes"); r.Code != 0 {
+		t.Fatalf("%+v", r)
+	}
+}
+
+func TestASnapshotCanBeDeletedToMakeRoom(t *testing.T) {
+	parallel(t)
+	d, _ := onDisk(t, scratch.Options{FSType: "ext4", Size: 32 * rig.MiB}, rig.Options{})
+	v := d.MustCreate(t, rig.Directory, rig.MiB)
+	snapshot := d.MustSnapshot(t, v)
+	spendReserve(t, d)
+	fillUp(t, d.Pool().DataPath(t, v.ID))
+	if r := d.Run(t, "delete", snapshot, "--yes"); r.Code != 0 {
+		t.Fatalf("%+v", r)
 	}
 }

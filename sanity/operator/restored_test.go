@@ -39,8 +39,17 @@ func TestInvariant8AVolumeRestoredFromABackupGetsACertificateForEachEnd(t *testi
 	restore()
 	end(ending{"abandoned", 0}, "abandon", "--reason", "disk is dying")
 	s.wantExplained("shop/db", "abandoned", "disk is dying")
+	notErased := func() []ending {
+		return decode[struct{ NotErased []ending }](t, s.ok("report", "shop", "-o", "json")).NotErased
+	}
+	if got := notErased(); len(got) != 1 {
+		t.Errorf("the earlier scrub hides the abandon from the report: %v", got)
+	}
 	restore()
 	end(ending{"scrubbed", 2}, "delete")
+	if got := notErased(); len(got) != 0 {
+		t.Errorf("the report still has %v after the later scrub", got)
+	}
 
 	bundle := filepath.Join(t.TempDir(), "bundle.tar.gz")
 	s.ok("certificates", "export", "-f", bundle)

@@ -62,6 +62,8 @@ type Supervisor struct {
 	mu     sync.Mutex
 	decide func(Step) Fault
 
+	// Only the kernel orders a start and the next Wait, which the race detector cannot see.
+	joining  sync.Mutex
 	families sync.WaitGroup
 }
 
@@ -103,7 +105,11 @@ func (s *Supervisor) Decide(decide func(Step) Fault) {
 }
 
 // Wait returns once the programs and all their children have ended.
-func (s *Supervisor) Wait() { s.families.Wait() }
+func (s *Supervisor) Wait() {
+	s.joining.Lock()
+	defer s.joining.Unlock()
+	s.families.Wait()
+}
 
 func (s *Supervisor) rule(step Step) Fault {
 	s.mu.Lock()
@@ -122,7 +128,9 @@ func (s *Supervisor) accept(inbox int) {
 		} else if err != nil {
 			return // the test is over
 		}
+		s.joining.Lock()
 		s.families.Go(func() { s.watch(pid, listener) })
+		s.joining.Unlock()
 	}
 }
 

@@ -47,11 +47,9 @@ func millionFiles(t *testing.T, where string, perFolder int) {
 	many := few
 	many.count *= 10
 	var ofFew, ofMany, peak series
-	for range *longRepeats {
+	for range *repeats {
 		d.Restart() // for a peak of its own
-		for range *repeats {
-			ofFew.addTime(timeDirectory(t, d, few))
-		}
+		ofFew.addTime(timeDirectory(t, d, few))
 		ofMany.addTime(timeDirectory(t, d, many))
 		peak.add(memory(t, d, "VmHWM"), "MiB")
 	}

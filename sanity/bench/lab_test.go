@@ -47,9 +47,9 @@ func TestGuest(t *testing.T) {
 	timeDirectory(t, d, files{count: 2, filledEvery: 1})
 	timeScrub(t, d, imageHolding(t, d, 2*piece, piece), 1, piece)
 
-	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, scaled(*nfsFiles), *longRepeats, 3) })
+	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, scaled(*nfsFiles), *nfsRepeats, 3) })
 	t.Run("EraseKey", eraseKey)
-	t.Run("NFSSparseImage", func(t *testing.T) { sparseImage(t, d, where, *longRepeats) })
+	t.Run("NFSSparseImage", func(t *testing.T) { sparseImage(t, d, where, *nfsRepeats) })
 }
 
 func rerunInGuest(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 
 var (
 	repeats     = flag.Int("repeats", 3, "how often each side of a row is measured")
-	longRepeats = flag.Int("long-repeats", 1, "the same, for the rows with a million files or on NFS")
+	nfsRepeats  = flag.Int("nfs-repeats", 1, "the same, for the rows on NFS")
 	scale       = flag.Float64("scale", 1, "multiplies every size and count, to try the rows out")
 	filledEvery = flag.Int("filled-every", 100, "among the million files, one in this many holds 4 KiB and the rest are empty")
 	nfsFiles    = flag.Int("nfs-files", 200, "how many small files the NFS row takes: an emulated guest is slow")
@@ -23,8 +23,8 @@ var (
 func TestMain(m *testing.M) {
 	flag.Parse()
 	switch {
-	case min(*repeats, *longRepeats, *filledEvery, *nfsFiles) < 1 || !(*scale > 0):
-		fmt.Fprintln(os.Stderr, "-repeats, -long-repeats, -scale, -filled-every and -nfs-files must be more than 0")
+	case min(*repeats, *nfsRepeats, *filledEvery, *nfsFiles) < 1 || !(*scale > 0):
+		fmt.Fprintln(os.Stderr, "-repeats, -nfs-repeats, -scale, -filled-every and -nfs-files must be more than 0")
 		os.Exit(2)
 	case os.Getenv(bootVariable) != "":
 		lab.Main(m, guestOptions())

@@ -187,6 +187,14 @@ func TestDoctorPassesTheClusterAndFindsDangerousPVs(t *testing.T) {
 		x.apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: NAMESPACE-`+name+`}, spec: {storageClassName: NAMESPACE, capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], `+rest+`}}`, kube.NFSAddress)
 		t.Cleanup(func() { x.kubectl("delete", "pv", x.namespace+"-"+name) })
 	}
+	// A new controller is ready before it has reached its exports.
+	x.eventually("the controller has pinned its pools", func() error {
+		pins, err := x.Kubectl(x.ctx, "get", "configmap/cleanslate-pins", "--namespace", driverNamespace, "-o", "jsonpath={.data}")
+		if err == nil && !containsAll(pins, "nfs", "slow") {
+			err = fmt.Errorf("the pins are %s", pins)
+		}
+		return err
+	})
 	found := x.operate(1, saying("cleanslate: 1 of "), "doctor", "-o", "json")
 	x.wantFinding(found, "pool-exposed", "failure", x.namespace+"-root", "a folder beside")
 	x.wantFinding(found, "recycle-policy", "warning", "kubectl cleanslate reclaim recycle "+x.namespace+"-old")

@@ -69,5 +69,7 @@ func TestPVDoesNotWaitForTheProvisionersBackOff(t *testing.T) {
 	}
 	t.Cleanup(func() { timeout("5m") })
 	timeout("1s")
-	x.deleteSlowly("22M")
+	if x.deleteSlowly("22M") > 15*time.Second {
+		t.Error("the PV has waited for the provisioner's back-off")
+	}
 }

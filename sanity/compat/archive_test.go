@@ -4,8 +4,6 @@ package compat_test
 
 import (
 	"crypto/aes"
-	"crypto/subtle"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -17,9 +15,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/crypto/xts"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/luks"
 	"github.com/cleanslate-csi/cleanslate/internal/scratch"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
@@ -172,9 +172,9 @@ func amend(t *testing.T, d *rig.Driver, id string, change func(*volume.Record)) 
 		var r volume.Record
 		rig.Check(t, json.Unmarshal(text, &r))
 		change(&r)
-		text, err := json.MarshalIndent(r, "", "  ")
+		text, err := durable.Encode(r)
 		rig.Check(t, err)
-		return append(text, '\n')
+		return text
 	})
 }
 
@@ -194,29 +194,16 @@ func encrypt(t *testing.T, d *rig.Driver, v rig.Volume) {
 	scratch.Run(t, "cryptsetup", "luksDump", "--batch-mode", "--disable-locks", "--dump-volume-key", "--volume-key-file", dumped, "--key-file", keyFile(d, v), image)
 	key, err = os.ReadFile(dumped)
 	rig.Check(t, err)
-	rig.Check(t, rig.WriteAt(image, xts(t, key, content), luks.HeaderSize))
+	rig.Check(t, rig.WriteAt(image, asDMCrypt(t, key, content), luks.HeaderSize))
 }
 
-// xts is dm-crypt's aes-xts-plain64.
-func xts(t *testing.T, key, plain []byte) []byte {
-	data, err := aes.NewCipher(key[:32])
+// asDMCrypt encrypts whole sectors with aes-xts-plain64.
+func asDMCrypt(t *testing.T, key, plain []byte) []byte {
+	cipher, err := xts.NewCipher(aes.NewCipher, key)
 	rig.Check(t, err)
-	tweaks, err := aes.NewCipher(key[32:])
-	rig.Check(t, err)
-	out, tweak, le := slices.Clone(plain), make([]byte, aes.BlockSize), binary.LittleEndian
-	for at := 0; at < len(out); at += aes.BlockSize {
-		if at%sectorSize == 0 {
-			clear(tweak)
-			le.PutUint64(tweak, uint64(at/sectorSize))
-			tweaks.Encrypt(tweak, tweak)
-		}
-		block := out[at : at+aes.BlockSize]
-		subtle.XORBytes(block, block, tweak)
-		data.Encrypt(block, block)
-		subtle.XORBytes(block, block, tweak)
-		low, high := le.Uint64(tweak), le.Uint64(tweak[8:])
-		le.PutUint64(tweak, low<<1^high>>63*0x87)
-		le.PutUint64(tweak[8:], high<<1|low>>63)
+	out := make([]byte, len(plain))
+	for at := 0; at < len(plain); at += sectorSize {
+		cipher.Encrypt(out[at:], plain[at:at+sectorSize], uint64(at/sectorSize))
 	}
 	return out
 }

@@ -2,20 +2,20 @@ package operator
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
 
+	"github.com/cleanslate-csi/cleanslate/internal/scratch"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
 
 func TestInvariant8AVolumeRestoredFromABackupGetsACertificateForEachEnd(t *testing.T) {
 	s := start(t, rig.Options{})
 	v, backup := s.claim("shop", "db"), t.TempDir()
-	rig.Check(t, exec.Command("cp", "-a", s.PoolDir+"/.", backup).Run())
+	scratch.Run(t, "cp", "-a", s.PoolDir+"/.", backup)
 	restore := func() {
-		rig.Check(t, exec.Command("cp", "-a", backup+"/.", s.PoolDir).Run())
+		scratch.Run(t, "cp", "-a", backup+"/.", s.PoolDir)
 		rig.Check(t, os.WriteFile(s.file(v)+".new", []byte(secret), 0o600))
 	}
 	type ending struct {

@@ -49,6 +49,7 @@ func (w *where) runs(cmd *cobra.Command, run func(e *estate.Estate, args []strin
 func newWhere(cmd *cobra.Command) *where {
 	w, flags := &where{}, cmd.Flags()
 	w.cluster.Register(flags)
+	w.cluster.Otherwise = ", or name pools with --pool-dir or --config"
 	flags.StringVar(&w.poolDir, "pool-dir", "", "use no cluster, but the pool in this directory")
 	flags.StringVar(&w.config, "config", "", "use no cluster, but the pools that this file declares")
 	flags.StringVar(&w.stateDir, "state-dir", "", "without a cluster, where the driver keeps its pins and keys")

@@ -142,7 +142,7 @@ func TestMistakesInUsageHaveTheirExitCodes(t *testing.T) {
 	want(t, rig.Run(t, "delete", "shop/db", "--yes", "--pool-dir", s.PoolDir), invalid, "--state-dir")
 	// An unset variable must not turn a purge on whatever cluster the kubeconfig names.
 	want(t, rig.Run(t, "uninstall", "--purge", "--dry-run", "--pool-dir", "", "--kubeconfig", os.DevNull), invalid, "--pool-dir is empty")
-	want(t, rig.Run(t, "volumes", "--kubeconfig", os.DevNull), invalid, "no kubeconfig")
+	want(t, rig.Run(t, "volumes", "--kubeconfig", os.DevNull), invalid, "no kubeconfig", "--pool-dir")
 }
 
 func TestPluginNamesGiveHelpAndCompletion(t *testing.T) {

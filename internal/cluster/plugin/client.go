@@ -22,15 +22,18 @@ import (
 
 // Flags are kubectl's, and where to find the driver.
 type Flags struct {
+	// Otherwise ends the advice for a cluster that is not there.
+	Otherwise string
+
 	kubeconfig      string
 	overrides       clientcmd.ConfigOverrides
 	driverNamespace string
-	own, all        *pflag.FlagSet
+	own             *pflag.FlagSet
 }
 
 // Register adds the flags. Those that are seldom used stay out of the help.
 func (f *Flags) Register(flags *pflag.FlagSet) {
-	f.own, f.all = pflag.NewFlagSet("", pflag.ContinueOnError), flags
+	f.own = pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.own.StringVar(&f.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "the kubeconfig file to use")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.CurrentContext.Description = "the kubeconfig context to use"
@@ -53,14 +56,6 @@ func (f *Flags) Given() (name string) {
 	return name
 }
 
-// orPools ends the advice for a cluster that is not there.
-func (f *Flags) orPools() string {
-	if f.all.Lookup("pool-dir") == nil {
-		return ""
-	}
-	return ", or name pools with --pool-dir or --config"
-}
-
 // Namespace is what --namespace says, or "".
 func (f *Flags) Namespace() string { return f.overrides.Context.Namespace }
 
@@ -76,7 +71,7 @@ type Client struct {
 	core   corev1client.CoreV1Interface
 	home   string // the driver's namespace, once it is known
 
-	orPools string
+	otherwise string
 }
 
 // Connect reads the kubeconfig, and sends nothing yet.
@@ -86,12 +81,12 @@ func (f *Flags) Connect() (*Client, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, problem.Invalid.Errorf("there is no kubeconfig: name a cluster with --kubeconfig%s", f.orPools())
+		return nil, problem.Invalid.Errorf("there is no kubeconfig: name a cluster with --kubeconfig%s", f.Otherwise)
 	} else if err != nil {
 		return nil, problem.Invalid.Errorf("kubeconfig: %w", err)
 	}
 	config.QPS, config.Burst = 50, 100
-	c := &Client{Host: config.Host, config: config, home: f.driverNamespace, orPools: f.orPools()}
+	c := &Client{Host: config.Host, config: config, home: f.driverNamespace, otherwise: f.Otherwise}
 	if c.Namespace, _, err = loader.Namespace(); err != nil {
 		return nil, problem.Invalid.Errorf("kubeconfig: %w", err)
 	}

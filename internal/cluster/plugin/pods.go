@@ -62,7 +62,7 @@ func (c *Client) DriverPods(ctx context.Context) ([]Pod, error) {
 		c.home = p.Namespace
 	}
 	if c.home == "" {
-		return nil, problem.Unavailable.Errorf("the cluster at %s has no pod of the driver: install it%s", c.Host, c.orPools)
+		return nil, problem.Unavailable.Errorf("the cluster at %s has no pod of the driver: install it%s", c.Host, c.otherwise)
 	}
 	slices.SortFunc(pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Component, b.Component), cmp.Compare(a.Node, b.Node)) })
 	return pods, c.mayExec(ctx)

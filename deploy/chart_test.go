@@ -5,7 +5,6 @@ import (
 	"flag"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -122,13 +121,30 @@ func TestValuesGiveTheirDriversAndClasses(t *testing.T) {
 				t.Errorf("class %s: parameters: %v; driver installed: %v; annotations: %v", name, err, installed, class.Annotations)
 			}
 		}
-		file := filepath.Join(t.TempDir(), "config.yaml")
-		text := objects[corev1.ConfigMap](t, manifest, "ConfigMap")["cleanslate-config"].Data["config.yaml"]
-		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if _, err := config.Load(file); err != nil {
-			t.Errorf("%v gives a config that the driver refuses: %v", c.args, err)
+		configuredPools(t, manifest)
+	}
+}
+
+func configuredPools(t *testing.T, manifest string) []config.Pool {
+	t.Helper()
+	text := objects[corev1.ConfigMap](t, manifest, "ConfigMap")["cleanslate-config"].Data["config.yaml"]
+	c, err := config.Parse([]byte(text))
+	if err != nil {
+		t.Fatalf("the driver refuses this config: %v\n%s", err, text)
+	}
+	return c.Pools
+}
+
+func TestAnNFSPoolTakesEachLimitThatItDoesNotSet(t *testing.T) {
+	for own, want := range map[string]config.Scrub{
+		``:                                  {BytesPerSecond: 50 << 20, Concurrency: 2},
+		`,"scrub":{"concurrency":1}`:        {BytesPerSecond: 50 << 20, Concurrency: 1},
+		`,"scrub":{"bytesPerSecond":"1Mi"}`: {BytesPerSecond: 1 << 20, Concurrency: 2},
+		`,"scrub":{"bytesPerSecond":0}`:     {Concurrency: 2},
+	} {
+		manifest := render(t, `--set-json=pools=[{"name":"a","nfs":{"server":"nas","share":"/a"}`+own+`}]`)
+		if got := configuredPools(t, manifest)[0].Scrub; got != want {
+			t.Errorf("with %q the limits are %+v, want %+v", own, got, want)
 		}
 	}
 }

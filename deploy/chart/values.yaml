@@ -40,7 +40,7 @@ nfs:
   allowUnlocked: false
   overcommit: 1
   backupRetention: ""
-  # Less than half of a gigabit link is left to scrubs.
+  # Scrubs write at less than half the speed of a gigabit link.
   scrub:
     bytesPerSecond: 50Mi
     concurrency: 2

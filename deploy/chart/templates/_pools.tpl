@@ -14,7 +14,12 @@
 {{- end }}
 {{- range $v.pools }}
 {{- $pool := deepCopy . }}
-{{- if and .nfs (not .scrub) }}{{ $_ := set $pool "scrub" $v.nfs.scrub }}{{ end }}
+{{- if .nfs }}
+{{- /* Key by key, as merge would take a 0, which lifts the limit, for unset. */}}
+{{- $limits := $v.nfs.scrub | default dict | deepCopy }}
+{{- range $key, $value := .scrub }}{{ $_ := set $limits $key $value }}{{ end }}
+{{- if $limits }}{{ $_ := set $pool "scrub" $limits }}{{ end }}
+{{- end }}
 {{- $pools = append $pools $pool }}
 {{- end }}
 {{- if not $pools }}

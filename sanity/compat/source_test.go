@@ -53,10 +53,22 @@ func mayRemainCodes(t *testing.T) []string {
 // words are the values that records, certificates, findings and the agent's messages hold.
 func words(t *testing.T) []string {
 	lines := slices.Concat(prefixed("mayRemain ", mayRemainCodes(t)), prefixed("finding ", inSource(t, `\.Found\(\s*"(.+?)"`)))
+	lines = append(lines, prefixed("kind ", inSource(t, `volume\.Record\{Kind: "(.+?)"`))...)
+	lines = append(lines, prefixed("key store ", inSource(t, `\bPlace\(\) string \{ return "(.+?)"`))...)
+	lines = append(lines, prefixed("state ", constants(t, "The states of what has no record"))...)
 	for _, kind := range []string{"Assurance", "Erase", "Kind", "Level", "Method", "Mode", "Op", "Outcome", "State"} {
 		lines = append(lines, prefixed(strings.ToLower(kind)+" ", inSource(t, `\w +`+kind+` = "(.+?)"`))...)
 	}
 	return lines
+}
+
+// constants gives the values in the block whose comment starts so.
+func constants(t *testing.T, comment string) (values []string) {
+	block := inSource(t, `(?s)// `+comment+`[^\n]*\nconst \((.*?)\n\)`)[0]
+	for _, m := range regexp.MustCompile(`= "(.+?)"`).FindAllStringSubmatch(block, -1) {
+		values = append(values, m[1])
+	}
+	return values
 }
 
 func clusterNames(t *testing.T) []string {
@@ -65,6 +77,10 @@ func clusterNames(t *testing.T) []string {
 		prefixed("key cleanslate.io/", inSource(t, `\bPrefix \+ "(.+?)"`)),
 		prefixed("key ", inSource(t, `"([\w.]*cleanslate\.io/\w+)`)),
 		prefixed("driver ", inSource(t, `"(\w+\.csi\.cleanslate\.io)"`)),
+		prefixed("kept ", constants(t, "What the driver keeps in the cluster")),
+		prefixed("pin ", constants(t, "The keys of the ConfigMap")),
+		prefixed("pod ", constants(t, "How the driver's pods are found")),
+		prefixed("reclaim ", inSource(t, `\bReclaim\w+ += "(\w+)"`)),
 		prefixed("alert ", inSource(t, `- alert: (\w+)`)),
 		// Released is posted as ScrubFinished.
 		prefixed("event ", slices.DeleteFunc(reasons, func(reason string) bool { return reason == "Released" })),

@@ -147,7 +147,7 @@ func exportedNames(t *testing.T) (lines []string) {
 					}
 					return false
 				case *ast.TypeSpec:
-					lines = append(lines, dir+"."+n.Name.Name)
+					lines = slices.Concat(lines, []string{dir + "." + n.Name.Name}, prefixed(dir+"."+n.Name.Name+".", members(n.Type)))
 				case *ast.ValueSpec:
 					lines = append(lines, dir+"."+n.Names[0].Name)
 				}
@@ -156,6 +156,20 @@ func exportedNames(t *testing.T) (lines []string) {
 		}
 	}
 	return lines
+}
+
+// members names the fields of a struct, or the methods of an interface.
+func members(of ast.Expr) (names []string) {
+	ast.Inspect(of, func(n ast.Node) bool {
+		field, ok := n.(*ast.Field)
+		if ok {
+			for _, name := range field.Names {
+				names = append(names, name.Name)
+			}
+		}
+		return !ok
+	})
+	return names
 }
 
 func jsonFields(t *testing.T) []string {

@@ -37,7 +37,7 @@ func (c *Cluster) Recycler(poolName string, pools []config.Pool, stateDir string
 }
 
 // Eraser is for the lifecycle that Run is given.
-func (r *Recycler) Eraser() volume.Eraser {
+func (r *Recycler) Eraser() volume.Recycler {
 	return directory.Recycled(r.visit, func(ctx context.Context, record volume.Record) error {
 		_, err := r.stillEnded(ctx, volume.Tenancy{PV: record.Name, Claim: record.Claim, Foreign: record.Foreign})
 		return err

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -39,7 +38,7 @@ type recycled struct {
 func Recycled(
 	visit func(ctx context.Context, at volume.Foreign, fn func(root string) error) error,
 	stillReleased func(ctx context.Context, r volume.Record) error,
-) volume.Eraser {
+) volume.Recycler {
 	return recycled{visit, stillReleased}
 }
 
@@ -124,7 +123,8 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 		if e.isDir() && isPoolFolder(e.name) && mayBePool(e.parent) {
 			return problem.Refused.Errorf("%s holds %s, which may belong to a cleanslate pool: opt the PV out, or if no pool is there, rename the %s at that place", v.Foreign.Path, e, pool.StateDir)
 		}
-		if e.parent.name == pool.DataDir && volumeName.MatchString(e.name) {
+		// Only its volumes' names show a pool that has lost its whole state.
+		if e.parent.name == pool.DataDir && volume.EndsInToken(strings.TrimSuffix(e.name, ".img")) {
 			return problem.Refused.Errorf("%s holds %s, which may be a cleanslate volume: opt the PV out, or if it is none, rename its folder", v.Foreign.Path, e)
 		}
 		return nil
@@ -161,9 +161,6 @@ func (r recycled) gather(ctx context.Context, v *volume.Volume, root *entry, o s
 	}
 	return nil, errors.Join(err, restoreRootMode(v, root))
 }
-
-// volumeName shows a pool that has lost its whole state.
-var volumeName = regexp.MustCompile(`_[0-9a-f]{12}(\.img)?$`)
 
 func isPoolFolder(name string) bool { return name == pool.StateDir || name == pool.DataDir }
 
@@ -233,6 +230,32 @@ func (r recycled) Free(ctx context.Context, v *volume.Volume) error {
 		return nil
 	}
 	return err
+}
+
+func (r recycled) Refilled(ctx context.Context, v *volume.Volume) (bool, error) {
+	reached := false
+	err := r.within(ctx, v.Foreign, func(root *entry) error {
+		reached = true
+		if _, err := checkCleared(ctx, v, root); err != nil {
+			return err
+		}
+		private, err := root.subdirectory(privateFolder(v))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer private.close()
+		return onlySnapshots(ctx, private, true)
+	})
+	switch {
+	case errors.Is(err, volume.ErrNotEmpty): // asked only now, so that a new tenant's files never count
+		err = r.stillReleased(ctx, v.Record)
+		return err == nil, err
+	case !reached && v.Foreign.RemoveRoot && r.rootRemoved(ctx, v):
+		return false, nil
+	}
+	return false, err
 }
 
 func (r recycled) inParent(ctx context.Context, v *volume.Volume, fn func(parent *entry, name string) error) error {

@@ -30,7 +30,7 @@ func foreign(t *testing.T, script string) *volume.Volume {
 	return v
 }
 
-func recycler(released *error) volume.Eraser {
+func recycler(released *error) volume.Recycler {
 	return Recycled(func(_ context.Context, at volume.Foreign, fn func(string) error) error {
 		if _, err := os.Stat(at.Path); err != nil {
 			return err
@@ -59,39 +59,79 @@ func TestRecyclingKeepsOnlyTheRoot(t *testing.T) {
 	}
 }
 
-func TestARootThatAnInterruptedGatheringOpenedUpGetsItsModeBack(t *testing.T) {
-	root, state := foreign(t, "echo old >file; chmod 2750 .").Foreign.Path, t.TempDir()
-	killed := errors.New("killed")
+// recycling gives a way to recycle one tenancy, each time in a new process.
+func recycling(t *testing.T, at volume.Foreign) func(volume.Recycler) (certificate.Certificate, error) {
 	_, key, err := ed25519.GenerateKey(nil)
 	check(t, err)
+	state := t.TempDir()
 	c, pins := config.Pool{Name: "pool", Directory: t.TempDir()}, pool.PinDir(state)
-	recycle := func(e volume.Eraser) error {
-		_, err := volume.New(volume.Options{
+	return func(e volume.Recycler) (certificate.Certificate, error) {
+		return volume.New(volume.Options{
 			Node: "node", StateDir: state, Recycler: e, Installation: pins.Installation,
 			Pools:      []*volume.Pool{{Pool: pool.New(c, pool.Directory(c.Directory), pins, pool.Founder)}},
 			SigningKey: func(context.Context) (ed25519.PrivateKey, error) { return key, nil },
-		}).Recycle(t.Context(), "", volume.Tenancy{PV: "pv", Foreign: volume.Foreign{Path: root, PVUID: "uid"}})
-		return err
+		}).Recycle(t.Context(), "", volume.Tenancy{PV: "pv", Foreign: at})
 	}
-	if err := recycle(interrupted{recycler(new(error)), killed}); !errors.Is(err, killed) {
+}
+
+func TestARootThatAnInterruptedGatheringOpenedUpGetsItsModeBack(t *testing.T) {
+	at, killed := foreign(t, "echo old >file; chmod 2750 .").Foreign, errors.New("killed")
+	recycle := recycling(t, at)
+	if _, err := recycle(interrupted{recycler(new(error)), killed}); !errors.Is(err, killed) {
 		t.Fatalf("got %v", err)
 	}
-	shell(t, root, "chmod 00777 .") // as a move under root_squash leaves it, if it is killed
-	check(t, recycle(recycler(new(error))))
-	if got := shell(t, root, "ls -A; stat -c %a ."); got != "2750\n" {
+	shell(t, at.Path, "chmod 00777 .") // as a move under root_squash leaves it, if it is killed
+	_, err := recycle(recycler(new(error)))
+	check(t, err)
+	if got := shell(t, at.Path, "ls -A; stat -c %a ."); got != "2750\n" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestInvariant1AnOldCertificateDoesNotHandOnAPVThatHoldsDataAgain(t *testing.T) {
+	var released error
+	at := foreign(t, "echo old >file").Foreign
+	recycle, e := recycling(t, at), recycler(&released)
+	first, err := recycle(e)
+	check(t, err)
+	released = errors.New("claimed again")
+	shell(t, at.Path, "echo new >file")
+	if _, err := recycle(e); !errors.Is(err, released) || shell(t, at.Path, "cat file; rm file") != "new\n" {
+		t.Fatalf("with a new tenant: %v", err)
+	}
+	released = nil
+	if again, err := recycle(e); err != nil || !again.Finished.Equal(first.Finished) {
+		t.Fatalf("an empty PV got a second certificate: %+v, %v", again, err)
+	}
+	private := ".cleanslate-scrub_" + first.ID[len(first.ID)-12:]
+	for _, restore := range []string{"echo 1 >a; echo 2 >b", "mkdir " + private + "; cd " + private + "; echo 1 >a; echo 2 >b"} {
+		shell(t, at.Path, restore)
+		if c, err := recycle(e); err != nil || c.FilesVerified != 2 || names(t, at.Path) != "" {
+			t.Fatalf("after %q: %+v, %v, and it holds %q", restore, c, err, names(t, at.Path))
+		}
+	}
+}
+
+func TestARecycleThatRemovedItsRootCanBeRepeated(t *testing.T) {
+	at := foreign(t, "echo old >file").Foreign
+	at.RemoveRoot = true
+	recycle := recycling(t, at)
+	for range 2 {
+		if c, err := recycle(recycler(new(error))); err != nil || c.FilesVerified != 1 {
+			t.Fatalf("got %+v, %v", c, err)
+		}
 	}
 }
 
 // interrupted fails at the first entry that it gathers.
 type interrupted struct {
-	volume.Eraser
+	volume.Recycler
 	cause error
 }
 
 func (e interrupted) Scrub(ctx context.Context, v *volume.Volume, locked *os.File, o scrub.Options) (volume.Result, scrub.Checkpoint, error) {
 	o.Throttle = func(context.Context, int) error { return e.cause }
-	return e.Eraser.Scrub(ctx, v, locked, o)
+	return e.Recycler.Scrub(ctx, v, locked, o)
 }
 
 func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {

@@ -23,7 +23,7 @@ func (j *join) diagnose(v Volume, now time.Time) []finding.Finding {
 	remove := j.Command("delete", v.Name)
 	orphan := j.cluster != nil && v.Object == nil
 	recycled := v.record.Kind == volume.KindRecycled
-	leftByItsPV := recycled && orphan && v.ours && v.record.State != volume.Verified
+	leftByItsPV := recycled && orphan && v.ours && !v.record.Scrub.Ended()
 	goesOn := "`" + remove + "` goes on"
 	if recycled && !orphan {
 		goesOn = "the recycler goes on"

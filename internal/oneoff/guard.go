@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/mounts"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
 // Protected is the directories that are never scrubbed.
@@ -83,7 +83,7 @@ func checkNotOurs(ctx context.Context, path string, isDir bool) error {
 	if slices.Contains(parts, pool.StateDir) || slices.Contains(parts, pool.DataDir) {
 		return ours("lies in a cleanslate pool's own folders")
 	}
-	if device := filepath.Base(m.Source); strings.HasPrefix(m.Source, "/dev/") && (loop.Ours(device) || volumeDevice.MatchString(device)) {
+	if device := filepath.Base(m.Source); strings.HasPrefix(m.Source, "/dev/") && (loop.Ours(device) || volume.EndsInToken(device)) {
 		return ours("lies in a cleanslate volume")
 	}
 	for _, dir := range lineage(path) {
@@ -103,9 +103,6 @@ func checkNotOurs(ctx context.Context, path string, isDir bool) error {
 	}
 	return err
 }
-
-// volumeDevice matches the device-mapper names of encrypted and logical volumes.
-var volumeDevice = regexp.MustCompile(`_[0-9a-f]{12}$`)
 
 func mountOf(path string) (mounts.Mount, error) {
 	table, err := mounts.Table()

@@ -150,7 +150,25 @@ func (p *Plan) overwrite(ctx context.Context, o scrub.Options) (volume.Result, s
 	}
 	defer f.Close()
 	done, err := scrub.File(ctx, f, o)
+	if err == nil {
+		p.info, err = f.Stat()
+	}
+	if err == nil {
+		err = scrub.Confirm(ctx, f, scrub.Options{From: done})
+	}
+	if err == nil {
+		err = p.checkUnwritten()
+	}
 	return volume.Overwritten(done), done, err
+}
+
+// checkUnwritten compares a file with how its overwrite left it.
+func (p *Plan) checkUnwritten() error {
+	now, err := p.pinned.Stat()
+	if err == nil && !now.IsDir() && (now.Size() != p.info.Size() || !now.ModTime().Equal(p.info.ModTime())) {
+		return problem.Conflict.Errorf("%s was written after its overwrite, so it stays: stop whatever writes to it, and scrub it again", p.Path)
+	}
+	return err
 }
 
 func (p *Plan) remove() error {
@@ -159,6 +177,9 @@ func (p *Plan) remove() error {
 	}
 	if now, err := os.Lstat(p.Path); err != nil || !os.SameFile(now, p.info) {
 		return problem.Conflict.Errorf("the data is scrubbed, but it was moved meanwhile, so whatever is now at %s was left alone", p.Path)
+	}
+	if err := p.checkUnwritten(); err != nil {
+		return err
 	}
 	p.Close() // NFS cannot remove a file that is open
 	if err := os.Remove(p.Path); err != nil {

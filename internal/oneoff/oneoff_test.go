@@ -12,6 +12,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scratch"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
 
 var canary = []byte("what-an-earlier-tenant-archived.")
@@ -107,6 +108,48 @@ func TestAFileWithAnotherNameIsLeftUnchanged(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := run(t, root+"/doomed"); err == nil || scratch.Count(t, root+"/kept", canary) != 256 {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAFileThatIsWrittenBehindItsScrubStaysAndHasNoCertificate(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, "database")
+	writer, err := os.OpenFile(filepath.Join(dir, "database"), os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	plan, err := Prepare(t.Context(), writer.Name(), System())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer plan.Close()
+	file, err := plan.Run(t.Context(), Signer{Key: ed25519.NewKeyFromSeed(canary), Dir: t.TempDir()}, func(p scrub.Progress) {
+		if p.Bytes > 0 { // which counts what has been read back
+			_, _ = writer.WriteAt(canary, 0)
+		}
+	})
+	if file != "" || !errors.Is(err, scrub.ErrBlocked) || scratch.Count(t, writer.Name(), canary) != 1 {
+		t.Fatalf("got %q, %v", file, err)
+	}
+}
+
+func TestAFileThatIsWrittenAfterItsScrubIsNotUnlinked(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, "log")
+	plan, err := Prepare(t.Context(), filepath.Join(dir, "log"), System())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer plan.Close()
+	if _, _, err := plan.overwrite(t.Context(), scrub.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(plan.Path, canary, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if err := plan.remove(); !errors.Is(err, problem.Conflict) || scratch.Count(t, plan.Path, canary) != 1 {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -21,6 +21,9 @@ const (
 
 	// mostRounds is how often a scrub starts over on what keeps changing.
 	mostRounds = 5
+
+	// samples is at how many places a resumed scrub checks what it has done.
+	samples = 64
 )
 
 var errChanging = errors.New("keeps changing: stop whatever writes to it")
@@ -41,6 +44,19 @@ func File(ctx context.Context, f *os.File, o Options) (Checkpoint, error) {
 	})
 }
 
+// Confirm reads all of a file again after File, for a caller that has no lock to
+// keep writers away. o.From is what File returned.
+func Confirm(ctx context.Context, f *os.File, o Options) error {
+	_, err := onTarget(f, o, unix.S_IFREG, func(t *target, _ int64) error {
+		_, err := t.confirm(ctx)
+		if errors.Is(err, errChanging) {
+			return fmt.Errorf("%w: %q %w", ErrBlocked, t.name, err)
+		}
+		return err
+	})
+	return err
+}
+
 // Head scrubs only the first length bytes of a file or block device. File or
 // Device can go on from its checkpoint.
 func Head(ctx context.Context, f *os.File, length int64, o Options) (Checkpoint, error) {
@@ -54,7 +70,12 @@ func Head(ctx context.Context, f *os.File, length int64, o Options) (Checkpoint,
 
 // Device writes real zeros over a whole block device and reads them back.
 func Device(ctx context.Context, f *os.File, o Options) (Checkpoint, error) {
-	return onTarget(f, o, unix.S_IFBLK, func(t *target, size int64) error { return t.cover(ctx, size) })
+	return onTarget(f, o, unix.S_IFBLK, func(t *target, size int64) error {
+		if err := t.doubtCursor(ctx); err != nil {
+			return err
+		}
+		return t.cover(ctx, size)
+	})
 }
 
 // Zero writes real zeros over a range of a block device and reads them back.
@@ -139,25 +160,29 @@ func (r *run) dropCursor() {
 
 func (t *target) rewind() {
 	inode := t.cp.Cursor.Inode
-	t.dropCursor()
-	t.aim(inode)
+	if t.dropCursor(); !t.device {
+		t.aim(inode)
+	}
 }
 
-// doubtCursor starts over if the file's beginning no longer holds the pattern,
+// doubtCursor starts over if samples of what is done no longer hold the pattern,
 // as after a backup was copied over it between two attempts.
 func (t *target) doubtCursor(ctx context.Context) error {
-	if t.cp.Cursor.Offset == 0 {
-		return nil
+	done := t.cp.Cursor.Offset
+	for from := int64(0); from < done; {
+		chunks, err := t.plan(from, done, chunkSize)
+		if err != nil || len(chunks) == 0 {
+			return err
+		}
+		if err = t.readBack(ctx, chunks); errors.Is(err, ErrReadBack) {
+			t.rewind()
+			return nil
+		} else if err != nil {
+			return err
+		}
+		from = max(chunks[len(chunks)-1].End(), from+min(wholeBlocks(done/samples), done-from))
 	}
-	chunks, err := t.plan(0, t.cp.Cursor.Offset, chunkSize)
-	if err == nil {
-		err = t.readBack(ctx, chunks)
-	}
-	if errors.Is(err, ErrReadBack) {
-		t.rewind()
-		return nil
-	}
-	return err
+	return nil
 }
 
 func (t *target) countFile() {

@@ -185,6 +185,25 @@ func TestABackupCopiedOverAHalfScrubbedFileIsScrubbedFromItsStart(t *testing.T) 
 	}
 }
 
+func TestABackupCopiedOverAHalfScrubbedDeviceIsFoundThoughItBeginsWithZeros(t *testing.T) {
+	need.Loop(t)
+	need.Tools(t, "losetup")
+	image := put(t, t.TempDir()+"/image", 8*mib)
+	device := scratch.Run(t, "losetup", "--find", "--show", image)
+	f := open(t, device, os.O_RDWR)
+	scratch.Run(t, "losetup", "--detach", device)
+	half, err := Head(t.Context(), f, 4*mib, Options{})
+	must(t, err)
+	_, err = f.WriteAt(secret(mib), 2*mib)
+	must(t, err, f.Sync())
+	cp, err := Device(t.Context(), f, Options{From: half})
+	must(t, err)
+	wantTotals(t, cp, 0, 8*mib)
+	if got, err := os.ReadFile(image); err != nil || !bytes.Equal(got, make([]byte, 8*mib)) {
+		t.Fatalf("not all zeros (%v)", err)
+	}
+}
+
 func TestOnlyOurOwnFileWithAnotherLinkIsRefused(t *testing.T) {
 	path := put(t, t.TempDir()+"/data", 100)
 	must(t, os.Link(path, path+"2"))

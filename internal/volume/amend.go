@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -28,26 +29,46 @@ func CheckReason(reason string) error {
 // ValidGrace reports whether d can be a grace period.
 func ValidGrace(d time.Duration) bool { return d >= 0 && d <= maxGrace }
 
-// changeReady fails once a scrub has begun, so of an operator and a delete that
-// race, exactly one has their way.
-func (l *Lifecycle) changeReady(ctx context.Context, id ID, change func(*Record)) (Record, error) {
-	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
-		err := v.Update(func(r *Record) error { change(r); return r.usable() })
-		return v.Record, err
-	})
-}
-
-// Hold keeps every delete from the volume until Unhold.
+// Hold keeps every delete from the volume until Unhold. It fails once a scrub has
+// begun, so of an operator and a delete that race, exactly one has their way.
 func (l *Lifecycle) Hold(ctx context.Context, id ID, reason string) (Record, error) {
 	if err := CheckReason(reason); err != nil {
 		return Record{}, err
 	}
-	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{reason, cmp.Or(r.Hold.Since, time.Now().UTC())} })
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		err := v.Update(func(r *Record) error {
+			r.Hold = Hold{reason, cmp.Or(r.Hold.Since, time.Now().UTC())}
+			return r.usable()
+		})
+		return v.Record, err
+	})
 }
 
 // Unhold lets deletes through again. It starts none.
 func (l *Lifecycle) Unhold(ctx context.Context, id ID) (Record, error) {
-	return l.changeReady(ctx, id, func(r *Record) { r.Hold = Hold{} })
+	lift := func(r *Record) error { r.Hold = Hold{}; return r.usable() }
+	return withVolume(ctx, l, id, func(v *Volume) (Record, error) {
+		err := v.Update(lift)
+		if pool.Full(err) { // perhaps of this volume's data, whose delete the hold keeps back
+			err = l.updateWithSpare(v, lift)
+		}
+		return v.Record, err
+	})
+}
+
+// updateWithSpare is for a pool that is full, and needs the volume idle.
+func (l *Lifecycle) updateWithSpare(v *Volume, change func(*Record) error) error {
+	b, err := v.backing()
+	if err != nil {
+		return err
+	}
+	locked, err := l.lockIdle(v, b.Traits(), false)
+	if err != nil && !errors.Is(err, errNoImage) {
+		return fmt.Errorf("pool %s is full, and %w", v.Site.Name, err)
+	}
+	defer pool.Unlock(locked)
+	defer v.ending()()
+	return v.Update(change)
 }
 
 // Restore clears the grace period, so that a later delete has a whole one again.
@@ -109,7 +130,7 @@ func (l *Lifecycle) Abandon(ctx context.Context, id ID, reason string) ([]byte, 
 		}
 		now := time.Now().UTC()
 		err := v.Update(func(r *Record) error {
-			if r.State == Verified {
+			if r.Scrub.Ended() {
 				// If only the freeing fails, the certificate tells of the scrub that did finish.
 				if r.Scrub.Result.Outcome == certificate.Abandoned || r.Scrub.Failure != "" {
 					return nil

@@ -26,6 +26,14 @@ type Eraser interface {
 	Free(ctx context.Context, v *Volume) error
 }
 
+// Recycler erases PVs that the driver did not make.
+type Recycler interface {
+	Eraser
+	// Refilled reports whether a PV whose tenancy has its certificate holds data
+	// of that tenancy again. It changes nothing.
+	Refilled(ctx context.Context, v *Volume) (bool, error)
+}
+
 // Backing is one way to hold a volume's data.
 type Backing interface {
 	Eraser

@@ -66,7 +66,7 @@ func (l *Lifecycle) source(ctx context.Context, into place, id ID) (Record, erro
 	return Record{}, err
 }
 
-func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, isNew, allowInUse bool) (touched bool, err error) {
+func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, allowInUse bool) (touched bool, err error) {
 	select { // before the source's lock, so that no pod waits behind other copies
 	case v.pool.copying <- struct{}{}:
 		defer func() { <-v.pool.copying }()
@@ -86,11 +86,6 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, isNew, 
 	taken := time.Now().UTC()
 	if from.Size > v.Size {
 		return false, problem.OutOfRange.Errorf("%s has grown to %d bytes since the copy was asked for: ask again", from, from.Size)
-	}
-	if !isNew {
-		if err := l.wipe(ctx, v, b); err != nil {
-			return true, err
-		}
 	}
 	need := v.Size
 	if v.Kind == KindSnapshot && b.Traits().Image { // it never grows
@@ -141,8 +136,9 @@ func (l *Lifecycle) lockSource(from *Volume, traits Traits, allowInUse bool) (*o
 	return locked, nil
 }
 
-// wipe scrubs a copy that was cut off, so that it can begin again.
-func (l *Lifecycle) wipe(ctx context.Context, v *Volume, b Backing) error {
+// wipe scrubs a copy that was cut off, so that it can begin again. It may wait
+// for room, so it holds neither the source's lock nor a place among the copies.
+func (l *Lifecycle) wipe(ctx context.Context, j *job, v *Volume, b Backing) error {
 	locked, err := l.lockIdle(v, b.Traits(), false)
 	if err != nil && !errors.Is(err, errNoImage) {
 		return askAgain(err)
@@ -151,8 +147,14 @@ func (l *Lifecycle) wipe(ctx context.Context, v *Volume, b Backing) error {
 		pool.Unlock(locked)
 		return problem.InProgress.Errorf("another controller has taken %s further: ask again", v)
 	}
-	t := v.pool.newTurn(v.Created)
-	result, done, err := b.Scrub(ctx, v, locked, scrub.Options{Throttle: t.throttle, As: v.Site.As, MakeRoom: v.Site.MakeRoom})
+	t, name := v.pool.newTurn(v.Created), v.String()
+	defer j.report(j.reported())
+	result, done, err := b.Scrub(ctx, v, locked, scrub.Options{
+		Throttle: t.throttle, As: v.Site.As, MakeRoom: v.Site.MakeRoom,
+		Progress: func(p scrub.Progress) {
+			j.report(problem.InProgress.Errorf("scrubbing what an earlier attempt left of %s: %s", name, ProgressText(p)))
+		},
+	})
 	v.Scrub.Result, v.Scrub.Checkpoint = result, done // for Free alone: the record stays in creating
 	t.end()
 	pool.Unlock(locked)

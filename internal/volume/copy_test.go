@@ -15,6 +15,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -50,6 +51,28 @@ func TestAFifthCopyWaitsAndLeavesItsSourceFree(t *testing.T) {
 	pool.Unlock(must(entry.Lock(sources[4].String()+".lock", false)))
 	finish()
 	must(0, snapshot(t.Context(), 4))
+}
+
+func TestTheSourceIsFreeWhileACopyThatWasCutOffIsScrubbed(t *testing.T) {
+	b := newBench(t)
+	source := must(b.ask(t.Context())).ID
+	b.create = func(*volume.Volume) error { return problem.Unavailable.Errorf("cut off") }
+	if _, err := b.Snapshot(t.Context(), "snapshot-1", source, volume.SnapshotClass{}); !errors.Is(err, problem.Unavailable) {
+		t.Fatalf("got %v", err)
+	}
+	entry := must(b.site.Entry(strings.Split(source.String(), "-")[2]))
+	defer entry.Close()
+	lockErr := errors.New("nothing was scrubbed")
+	b.create, b.scrub = nil, func(context.Context, *volume.Volume, scrub.Options) error {
+		var locked *os.File
+		locked, lockErr = entry.Lock(source.String()+".lock", false)
+		pool.Unlock(locked)
+		return nil
+	}
+	must(b.Snapshot(t.Context(), "snapshot-1", source, volume.SnapshotClass{}))
+	if lockErr != nil {
+		t.Fatal(lockErr)
+	}
 }
 
 func TestACertificateHasRoomForTheMostCopiesWithTheLongestNames(t *testing.T) {

@@ -175,7 +175,7 @@ func (l *Lifecycle) finish(ctx context.Context, j *job, v *Volume, isNew bool, o
 		return askAgain(v.entry.Sync())
 	}
 	j.report(problem.InProgress.Errorf("%s is still being made: ask again", v))
-	touched, err := l.build(ctx, v, isNew, o.allowInUse)
+	touched, err := l.build(ctx, j, v, isNew, o.allowInUse)
 	if err == nil || transient(err) && (touched || !isNew) {
 		return err
 	}
@@ -221,13 +221,18 @@ func (r Record) halfMade() error {
 }
 
 // build makes the storage, and reports whether it got as far as touching any.
-func (l *Lifecycle) build(ctx context.Context, v *Volume, isNew, allowInUse bool) (touched bool, err error) {
+func (l *Lifecycle) build(ctx context.Context, j *job, v *Volume, isNew, allowInUse bool) (touched bool, err error) {
 	b, err := v.backing()
 	if err != nil {
 		return false, err
 	}
 	if !v.Source.IsZero() {
-		return l.buildCopy(ctx, v, b, isNew, allowInUse)
+		if !isNew {
+			if err := l.wipe(ctx, j, v, b); err != nil {
+				return true, err
+			}
+		}
+		return l.buildCopy(ctx, v, b, allowInUse)
 	}
 	// What an earlier attempt made has taken its room already.
 	if isNew || b.Traits().Image {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
@@ -16,6 +17,9 @@ import (
 
 // ErrNotEmpty is Free's answer when data has appeared since the scrub.
 var ErrNotEmpty = errors.New("data has appeared since the scrub")
+
+// mostReleases ends one call's chase of a writer that keeps coming back.
+const mostReleases = 3
 
 // ErrWaiting marks a delete that a hold or a grace period keeps back, which is
 // no failure.
@@ -75,11 +79,18 @@ func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume, when timing) e
 		return err
 	}
 	defer v.ending()()
-	if v.State != Verified {
-		err = l.overwrite(ctx, j, v, e, when)
-	}
-	if err == nil {
-		err = l.release(ctx, v, e)
+	for range mostReleases {
+		if err = l.overwrite(ctx, j, v, e, when); err == nil {
+			err = l.release(ctx, v, e)
+		}
+		if !errors.Is(err, ErrNotEmpty) {
+			break
+		}
+		// A node that was cut off can come back and write into a directory.
+		if failed := v.withdrawResult(); failed != nil {
+			err = failed
+			break
+		}
 	}
 	switch {
 	case errors.Is(err, ErrWaiting):
@@ -90,8 +101,27 @@ func (l *Lifecycle) erase(ctx context.Context, j *job, v *Volume, when timing) e
 	return err
 }
 
+// withdrawResult keeps an ended scrub from vouching for data that came after it.
+func (v *Volume) withdrawResult() error {
+	return v.Update(func(r *Record) error {
+		if r.Scrub.Result.Outcome != certificate.Abandoned {
+			r.Scrub.Result = Result{}
+		}
+		return nil
+	})
+}
+
+// needsScrub also holds for a device that an earlier call overwrote: a backup may
+// have been put in its place, which Free would not notice.
+func (r Record) needsScrub(t Traits) bool {
+	return !r.Scrub.Ended() || t.Device && r.Scrub.Result.Outcome == certificate.Scrubbed
+}
+
 // overwrite takes a volume to verified, under its lock.
 func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser, when timing) error {
+	if !v.needsScrub(e.Traits()) {
+		return nil
+	}
 	if v.HalfImported() {
 		return problem.Refused.Errorf("the import of %q as %s was cut off, so it is not deleted: run that import again", v.Imported, v)
 	}
@@ -103,7 +133,7 @@ func (l *Lifecycle) overwrite(ctx context.Context, j *job, v *Volume, e Eraser, 
 		return err
 	}
 	defer pool.Unlock(locked)
-	if err := l.begin(ctx, v, when); err != nil || v.State == Verified {
+	if err := l.begin(ctx, v, when); err != nil || !v.needsScrub(e.Traits()) {
 		return err
 	}
 	j.report(v.scrubStatus(v.Scrub.Progress()))
@@ -147,16 +177,16 @@ func (l *Lifecycle) begin(ctx context.Context, v *Volume, when timing) (err erro
 		if grace := l.grace(*r); when == afterGrace && r.State == Ready && !r.Held() && grace > 0 && r.GraceEnds.IsZero() {
 			r.GraceEnds = now.Add(grace)
 		}
-		if r.waits(when) != nil || r.State == Verified {
+		if r.waits(when) != nil || r.Scrub.Ended() {
 			return nil
 		}
-		if r.State != Scrubbing {
-			r.Scrub = Scrub{Started: now, HalfMade: r.State == Creating}
+		if r.State.before(Scrubbing) {
+			r.State, r.Scrub = Scrubbing, Scrub{Started: now, HalfMade: r.State == Creating}
 		}
 		if when == atOnce {
 			r.GraceEnds = time.Time{}
 		}
-		r.State, r.Scrub.Node, r.Scrub.Updated = Scrubbing, l.o.Node, now
+		r.Scrub.Node, r.Scrub.Updated = l.o.Node, now
 		r.Scrub.Attempt++
 		return nil
 	})
@@ -180,6 +210,9 @@ func (l *Lifecycle) runScrub(ctx context.Context, j *job, v *Volume, e Eraser, l
 		err := v.Update(func(r *Record) error {
 			if r.Scrub.Attempt != at.Scrub.Attempt {
 				return r.passedOn()
+			}
+			if r.Scrub.Ended() && result.Outcome != "" { // it found nothing new, or it would have saved that
+				return nil
 			}
 			r.Scrub.Checkpoint, r.Scrub.Result, r.Scrub.Updated, r.Scrub.Failure = c, result, now, ""
 			if result.Outcome != "" {

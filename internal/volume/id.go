@@ -68,7 +68,13 @@ func (id *ID) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]+`)
+var (
+	unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]+`)
+	tokenAtEnd   = regexp.MustCompile(`_[0-9a-f]{12}$`)
+)
+
+// EndsInToken reports whether name ends as that of a volume or its device does.
+func EndsInToken(name string) bool { return tokenAtEnd.MatchString(name) }
 
 // nameOnDisk lets a storage admin find a volume.
 func nameOnDisk(id ID, name string, claim Claim) string {

@@ -39,7 +39,7 @@ type Options struct {
 	StateDir string
 	Pools    []*Pool
 	// Recycler erases what Recycle is given.
-	Recycler Eraser
+	Recycler Recycler
 	// Grace is the grace period of every volume whose class gave it none.
 	Grace time.Duration
 

@@ -144,6 +144,40 @@ func TestAVolumeThatCannotBeFreedCanBeAbandoned(t *testing.T) {
 	}
 }
 
+// lateWriter has write put something into the emptied directory, just before it is freed.
+func (b *bench) lateWriter(write func(path string) error) {
+	b.free = func(v *volume.Volume) error {
+		b.free = nil
+		must(0, write(b.site.DataDir()+"/.scrub_"+v.ID.Token()+"/late"))
+		return b.Backing.Free(b.t.Context(), v)
+	}
+}
+
+func TestAFileThatComesAfterTheScrubIsScrubbedAndCertified(t *testing.T) {
+	b := newBench(t)
+	r := must(b.ask(t.Context()))
+	must(0, os.WriteFile(b.site.DataDir()+"/"+r.NameOnDisk+"/file", []byte("data"), 0o600))
+	b.lateWriter(func(path string) error { return os.WriteFile(path, []byte("data"), 0o600) })
+	must(0, b.delete(r.ID))
+	if c := b.certificate(r.ID); c.Outcome != certificate.Scrubbed || c.FilesVerified != 2 || len(must(os.ReadDir(b.site.DataDir()))) > 0 {
+		t.Fatalf("got %+v", c)
+	}
+}
+
+func TestAnAbandonDoesNotVouchForAFileThatCameAfterTheScrub(t *testing.T) {
+	b := newBench(t)
+	r, outside := must(b.ask(t.Context())), t.TempDir()+"/file"
+	must(0, os.WriteFile(outside, []byte("data"), 0o600))
+	b.lateWriter(func(path string) error { return os.Link(outside, path) })
+	if err := b.delete(r.ID); !errors.Is(err, scrub.ErrBlocked) {
+		t.Fatalf("got %v", err)
+	}
+	must(b.Abandon(t.Context(), r.ID, "the link has to stay"))
+	if c := b.certificate(r.ID); c.Outcome != certificate.Abandoned {
+		t.Fatalf("got %+v", c)
+	}
+}
+
 func TestAPausedScrubEndsWhenItIsAbandoned(t *testing.T) {
 	b := newBench(t)
 	r := must(b.ask(t.Context()))

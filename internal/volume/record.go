@@ -131,8 +131,11 @@ type Scrub struct {
 	RootMode   uint16           `json:"rootMode,omitempty"` // of a recycled PV, as stat(2) gave it before the scrub could loosen it
 	Checkpoint scrub.Checkpoint `json:"checkpoint,omitzero"`
 	Failure    string           `json:"failure,omitempty"` // why the last attempt stopped
-	Result     Result           `json:"result,omitzero"`   // from Verified on
+	Result     Result           `json:"result,omitzero"`   // from Verified on, except while data that appeared later is being scrubbed
 }
+
+// Ended reports whether the scrub has a result that still holds.
+func (s Scrub) Ended() bool { return s.Result.Outcome != "" }
 
 // Result is what a backing did to the data.
 type Result struct {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
 // Tenancy is one claim's use of a PV that the driver did not make.
@@ -31,42 +32,67 @@ func (l *Lifecycle) Recycle(ctx context.Context, poolName string, t Tenancy) (ce
 	if err != nil {
 		return none, err
 	}
-	id, err := pool.Do(ctx, p.Pool, func(site *pool.Site) (ID, error) {
-		r := Record{
-			Kind: KindRecycled, Name: t.PV, Installation: installation, State: Ready, Created: time.Now().UTC(),
-			Claim: t.Claim, Size: t.Size, Foreign: t.Foreign,
-			Spec: Spec{Backing: l.o.Recycler.Traits().Name, Mode: Filesystem, Erase: EraseOverwrite},
-		}
-		r.ID = ID{site.Identity, r.key(), nameHash("token", r.key())[:2*tokenBytes]}
-		r.NameOnDisk = nameOnDisk(r.ID, r.Name, r.Claim)
-		if _, err := site.Certificate(r.ID.String()); !errors.Is(err, fs.ErrNotExist) {
-			return r.ID, err
-		}
-		err := site.WithRoom(func() error { // the PV may be what fills the pool's export
-			v, err := place{p, site}.insert(r)
-			if err == nil {
-				v.close()
-			}
-			return err
-		})
-		if errors.Is(err, fs.ErrExist) {
-			err = nil
-		}
-		return r.ID, err
+	site, err := p.Open(ctx)
+	if err != nil {
+		return none, err
+	}
+	r := Record{
+		Kind: KindRecycled, Name: t.PV, Installation: installation, State: Ready, Created: time.Now().UTC(),
+		Claim: t.Claim, Size: t.Size, Foreign: t.Foreign,
+		Spec: Spec{Backing: l.o.Recycler.Traits().Name, Mode: Filesystem, Erase: EraseOverwrite},
+	}
+	r.ID = ID{site.Identity, r.key(), nameHash("token", r.key())[:2*tokenBytes]}
+	r.NameOnDisk = nameOnDisk(r.ID, r.Name, r.Claim)
+	err = l.jobs.join(ctx, task{
+		key: "enter " + r.ID.String(), as: site.As, status: p.Silent(),
+		work: func(ctx context.Context, j *job) error { return l.enter(ctx, j, place{p, site}, r) },
 	})
 	if err == nil {
-		err = l.Delete(ctx, KindRecycled, id)
+		err = l.Delete(ctx, KindRecycled, r.ID)
 	}
 	if err != nil {
 		return none, err
 	}
-	return pool.Do(ctx, p.Pool, func(site *pool.Site) (certificate.Certificate, error) {
-		signed, err := site.Certificate(id.String())
-		if err != nil {
-			return none, err
+	return pool.Do(ctx, p.Pool, func(site *pool.Site) (certificate.Certificate, error) { return latestCertificate(site, r.ID) })
+}
+
+// enter gives a tenancy its record, unless it has one or its end still holds. A
+// cluster that is restored from a backup can bind the same claim once more.
+func (l *Lifecycle) enter(ctx context.Context, j *job, at place, r Record) error {
+	if v, err := at.byID(r.ID); err == nil {
+		v.close()
+		return nil
+	} else if !errors.Is(err, errNoRecord) {
+		return err
+	}
+	if c, err := latestCertificate(at.site, r.ID); !errors.Is(err, fs.ErrNotExist) {
+		if err != nil || c.Outcome != certificate.Scrubbed {
+			return err
 		}
-		return certificate.Parse(signed)
+		j.report(problem.InProgress.Errorf("waiting for server %s to show that PV %s is still empty", r.Foreign.Server, r.Name))
+		if refilled, err := l.o.Recycler.Refilled(ctx, &Volume{Record: r, Site: at.site}); !refilled {
+			return err
+		}
+	}
+	err := at.site.WithRoom(func() error { // the PV may be what fills the pool's export
+		v, err := at.insert(r)
+		if err == nil {
+			v.close()
+		}
+		return err
 	})
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+func latestCertificate(site *pool.Site, id ID) (certificate.Certificate, error) {
+	signed, err := site.Certificate(id.String())
+	if err != nil {
+		return certificate.Certificate{}, err
+	}
+	return certificate.Parse(signed)
 }
 
 // key finds the one live record of a name, or of a tenancy.

@@ -13,7 +13,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
-	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 )
 
 // release takes a verified volume away: certificate, then data, then record.
@@ -34,14 +33,7 @@ func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 		return err
 	}
 	if e != nil && v.Scrub.Result.Outcome != certificate.Abandoned {
-		err := e.Free(ctx, v)
-		// A node that was cut off can come back and write into a directory.
-		for tries := 0; errors.Is(err, ErrNotEmpty) && tries < 3; tries++ {
-			if _, _, err = e.Scrub(ctx, v, nil, scrub.Options{As: v.Site.As, MakeRoom: v.Site.MakeRoom}); err == nil {
-				err = e.Free(ctx, v)
-			}
-		}
-		if err != nil {
+		if err := e.Free(ctx, v); err != nil {
 			return err
 		}
 	}

@@ -53,6 +53,11 @@ func TestForensicOnLVM(t *testing.T) {
 	})
 }
 
+func TestABackupPutOnAScrubbedLogicalVolumeIsScrubbedToo(t *testing.T) {
+	path := func(rig.Volume) string { return "/dev/lab/" + strings.TrimSpace(logicalVolumes(t)) }
+	conformance.RestoredAfterItsScrub(t, onLVM(t, smallDisk), path, func(t *testing.T, canary []byte) int { return searchDisk(t, smallDisk, canary) })
+}
+
 func TestASecondTenantFindsOnlyZerosInReusedExtents(t *testing.T) {
 	d := onLVM(t, smallDisk)
 	all, err := d.Capacity(rig.Context(t), rig.Block)

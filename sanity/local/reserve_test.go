@@ -62,6 +62,29 @@ func TestAGracePeriodLeavesTheRoomForTheDeleteThatFollows(t *testing.T) {
 	}
 }
 
+func TestAHeldVolumeThatFillsThePoolCanBeLetGo(t *testing.T) {
+	parallel(t)
+	d, _ := onDisk(t, scratch.Options{FSType: "ext4", Size: 32 * rig.MiB}, rig.Options{})
+	v := d.MustCreate(t, rig.Directory, rig.MiB)
+	target := d.MustPublish(t, v)
+	run := func(args ...string) rig.Result { return d.Run(t, append(args, v.ID)...) }
+	if r := run("hold", "--reason", "an audit"); r.Code != 0 {
+		t.Fatalf("%+v", r)
+	}
+	spendReserve(t, d)
+	fillUp(t, target)
+	if r := run("unhold"); r.Code == 0 {
+		t.Fatal("the spare was given up to a tenant who could take it")
+	}
+	d.MustUnpublish(t, v, target)
+	for _, args := range [][]string{{"unhold"}, {"delete", "--yes"}} {
+		fillUp(t, d.Pool().DataPath(t, v.ID))
+		if r := run(args...); r.Code != 0 {
+			t.Fatalf("%+v", r)
+		}
+	}
+}
+
 func TestASnapshotCanBeDeletedToMakeRoom(t *testing.T) {
 	parallel(t)
 	d, _ := onDisk(t, scratch.Options{FSType: "ext4", Size: 32 * rig.MiB}, rig.Options{})

@@ -82,3 +82,14 @@ func TestForensic(t *testing.T) {
 		})
 	}
 }
+
+func TestInvariant1ABackupPutOnAScrubbedImageIsScrubbedToo(t *testing.T) {
+	parallel(t)
+	d, disk := onDisk(t, scratch.Options{FSType: "ext4", Size: 64 * rig.MiB}, rig.Options{})
+	path := func(v rig.Volume) string { return d.Pool().DataPath(t, v.ID) }
+	conformance.RestoredAfterItsScrub(t, d, path, func(t *testing.T, canary []byte) int {
+		disk.Unmount()
+		defer disk.Mount()
+		return rig.Search(t, disk.Image, canary)
+	})
+}

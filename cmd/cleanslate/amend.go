@@ -52,7 +52,7 @@ func newUnhold() *cobra.Command {
 			tell(cmd, fmt.Sprintf("%s is not on hold.", v))
 		}
 		if deleteWaits {
-			tell(cmd, "It has been deleted, and that delete now goes on.")
+			tell(cmd, "It has been deleted, and that delete now goes on. A grace period that had not begun starts now.")
 		}
 		return err
 	})

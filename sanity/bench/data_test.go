@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -69,12 +70,19 @@ type files struct {
 	count       int
 	perFolder   int // 0 puts all at the top
 	filledEvery int // one in this many holds 4 KiB
+	// onServer is where an NFS server has the pool. Files that are written there
+	// are in no cache of the client, as is so for those of another node's pod.
+	onServer string
 }
 
 func (f files) bytes() int64 { return int64((f.count+f.filledEvery-1)/f.filledEvery) * smallFile }
 
-func (f files) write(t *testing.T, root string) {
+// write fills root, which is in d's pool.
+func (f files) write(t *testing.T, d *rig.Driver, root string) {
 	t.Helper()
+	if f.onServer != "" {
+		root = f.onServer + strings.TrimPrefix(root, string(d.Pool()))
+	}
 	content := make([]byte, smallFile)
 	rand.Read(content)
 	share := cmp.Or(f.perFolder, 100)

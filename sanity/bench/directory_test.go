@@ -14,23 +14,23 @@ import (
 func timeDirectory(t *testing.T, d *rig.Driver, content files) time.Duration {
 	t.Helper()
 	v := d.MustCreate(t, rig.Directory, 0)
-	content.write(t, d.Pool().DataPath(t, v.ID))
+	content.write(t, d, d.Pool().DataPath(t, v.ID))
 	return timeScrub(t, d, v, content.count, content.bytes())
 }
 
-func TestSmallFiles(t *testing.T) { smallFiles(t, localDriver(t), "", scaled(20_000), *repeats, 8) }
+func TestSmallFiles(t *testing.T) { smallFiles(t, localDriver(t), "", "", scaled(20_000), *repeats, 8) }
 
-func smallFiles(t *testing.T, d *rig.Driver, where string, count, repeats int, target float64) {
+func smallFiles(t *testing.T, d *rig.Driver, where, onServer string, count, repeats int, target float64) {
 	need.Tools(t, "find", "shred", "rm")
-	content := files{count: count, perFolder: max(count/100, 20), filledEvery: 1}
+	content := files{count: count, perFolder: max(count/100, 20), filledEvery: 1, onServer: onServer}
 	var ours, byShred, byRemove series
 	for range repeats {
 		ours.addTime(timeDirectory(t, d, content))
-		dir := beside(d)
-		content.write(t, dir)
-		byShred.addTime(timeCommand(t, "find", dir, "-type", "f", "-exec", "shred", "-n1", "-u", "{}", "+"))
-		content.write(t, dir)
-		byRemove.addTime(timeCommand(t, "rm", "-rf", dir))
+		toShred, toRemove := beside(d), beside(d)
+		content.write(t, d, toShred)
+		byShred.addTime(timeCommand(t, "find", toShred, "-type", "f", "-exec", "shred", "-n1", "-u", "{}", "+"))
+		content.write(t, d, toRemove)
+		byRemove.addTime(timeCommand(t, "rm", "-rf", toRemove))
 	}
 	work := fmt.Sprintf("%s files of 4 KiB%s", countText(count), where)
 	printComparison(work, ours, "`find -exec shred -n1 -u {} +`", byShred, fasterBy(target))

@@ -41,13 +41,15 @@ func TestGuest(t *testing.T) {
 	}
 	server, err := lab.StartLocalNFS(t.Context(), lab.NFSOptions{})
 	lab.Require(t, err)
+	export, err := server.Export(t.Context(), lab.ExportOptions{Size: 4 * rig.GiB})
+	rig.Check(t, err)
 	const where = ", on NFS 4.2 in a guest"
-	d := nfsDriver(t, server)
+	d := nfsDriver(t, export)
 	// An emulator translates code at its first use, which no row should pay for.
 	timeDirectory(t, d, files{count: 2, filledEvery: 1})
 	timeScrub(t, d, imageHolding(t, d, 2*piece, piece), 1, piece)
 
-	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, scaled(*nfsFiles), *nfsRepeats, 3) })
+	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, export.Dir, scaled(*nfsFiles), *nfsRepeats, 3) })
 	t.Run("EraseKey", eraseKey)
 	t.Run("NFSSparseImage", func(t *testing.T) { sparseImage(t, d, where, *nfsRepeats) })
 }
@@ -70,10 +72,8 @@ func rerunInGuest(t *testing.T) {
 	rig.Check(t, cmd.Run())
 }
 
-// nfsDriver serves a new export, which the test sees through a mount of its own.
-func nfsDriver(t *testing.T, server *lab.NFSServer) *rig.Driver {
-	export, err := server.Export(t.Context(), lab.ExportOptions{Size: 4 * rig.GiB})
-	rig.Check(t, err)
+// nfsDriver serves an export, which the test sees through a mount of its own.
+func nfsDriver(t *testing.T, export *lab.Export) *rig.Driver {
 	dir := rig.TempDir(t)
 	run(t, "mount", "-t", "nfs", "-o", "vers=4.2", lab.NFSHost+":"+export.Path, dir)
 	t.Cleanup(func() { rig.Check(t, syscall.Unmount(dir, 0)) })

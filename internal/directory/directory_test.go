@@ -103,3 +103,12 @@ func TestUsageIsNotWalkedForEachCall(t *testing.T) {
 		t.Errorf("got %+v, %v", u, err)
 	}
 }
+
+func TestADirectoryThatListsNothingButCannotBeRemovedIsNotScrubbedAgain(t *testing.T) {
+	dir, err := top(t.TempDir())
+	check(t, err)
+	defer dir.close()
+	if err := onlySnapshots(t.Context(), dir, false); !errors.Is(err, problem.Refused) || errors.Is(err, volume.ErrNotEmpty) {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
@@ -146,9 +147,9 @@ func onlySnapshots(ctx context.Context, dir *entry, seen bool) error {
 		}
 		return notEmpty(e)
 	})
-	// A server may keep its snapshot directory out of listings.
+	// A server may keep its snapshot directory out of listings. Another scrub would find nothing.
 	if err == nil && !held && !seen {
-		return notEmpty(dir)
+		return problem.Refused.Errorf("%s lists nothing, but its server says that it is not empty: remove what the server hides there, or abandon the volume", dir)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -214,7 +215,9 @@ func (r recycled) Free(ctx context.Context, v *volume.Volume) error {
 		if err := removePrivateFolder(ctx, v, root); err != nil {
 			return err
 		}
-		if _, err := checkCleared(ctx, v, root); err != nil {
+		if _, err := checkCleared(ctx, v, root); errors.Is(err, volume.ErrNotEmpty) {
+			return cmp.Or(r.stillReleased(ctx, v.Record), err) // a new tenant's files say nothing of the scrub
+		} else if err != nil {
 			return err
 		}
 		return root.sync()

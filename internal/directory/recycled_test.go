@@ -147,8 +147,13 @@ func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {
 	if !errors.Is(err, claimed) {
 		t.Errorf("scrub: got %v", err)
 	}
-	if err := e.Free(t.Context(), v); !errors.Is(err, volume.ErrNotEmpty) {
+	// ErrNotEmpty would take the result away from the old tenancy.
+	if err := e.Free(t.Context(), v); !errors.Is(err, claimed) || errors.Is(err, volume.ErrNotEmpty) {
 		t.Errorf("free: got %v", err)
+	}
+	released = nil
+	if err := e.Free(t.Context(), v); !errors.Is(err, volume.ErrNotEmpty) {
+		t.Errorf("free, were the file the old tenant's: got %v", err)
 	}
 	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew" {
 		t.Errorf("got %q", got)

@@ -33,7 +33,7 @@ var errChanging = errors.New("keeps changing: stop whatever writes to it")
 // the file may grow. All I/O goes through f. Nothing is freed or unlinked.
 func File(ctx context.Context, f *os.File, o Options) (Checkpoint, error) {
 	return onTarget(f, o, unix.S_IFREG, func(t *target, _ int64) error {
-		if err := t.doubtCursor(ctx); err != nil {
+		if err := t.doubtFile(ctx); err != nil {
 			return err
 		}
 		if err := t.cover(ctx, everything); err != nil {
@@ -158,11 +158,31 @@ func (r *run) dropCursor() {
 	r.cp.Cursor = Cursor{}
 }
 
-func (t *target) rewind() {
+// rewind starts over. It saves that before any write, which could hide the
+// reason from the next attempt.
+func (t *target) rewind() error {
 	inode := t.cp.Cursor.Inode
 	if t.dropCursor(); !t.device {
 		t.aim(inode)
 	}
+	return t.save()
+}
+
+// doubtFile also starts over on another file than the checkpoint's, and on one
+// that has gained storage since it was finished.
+func (t *target) doubtFile(ctx context.Context) error {
+	was := t.From.Cursor
+	if was.Stream != 0 && was.Inode != t.cp.Cursor.Inode {
+		return t.rewind()
+	}
+	if was.Done {
+		if more, err := t.plan(was.Offset, everything, chunkSize); err != nil {
+			return err
+		} else if len(more) > 0 {
+			return t.rewind()
+		}
+	}
+	return t.doubtCursor(ctx)
 }
 
 // doubtCursor starts over if samples of what is done no longer hold the pattern,
@@ -175,8 +195,7 @@ func (t *target) doubtCursor(ctx context.Context) error {
 			return err
 		}
 		if err = t.readBack(ctx, chunks); errors.Is(err, ErrReadBack) {
-			t.rewind()
-			return nil
+			return t.rewind()
 		} else if err != nil {
 			return err
 		}
@@ -211,7 +230,9 @@ func (t *target) cover(ctx context.Context, to int64) error {
 			return err
 		}
 		if l.known > t.cp.Cursor.Bytes || l.unwritten {
-			t.rewind()
+			if err := t.rewind(); err != nil {
+				return err
+			}
 			continue
 		}
 		st, err := stat(t.fd, "", unix.AT_STATX_FORCE_SYNC)

@@ -185,6 +185,35 @@ func TestABackupCopiedOverAHalfScrubbedFileIsScrubbedFromItsStart(t *testing.T) 
 	}
 }
 
+func TestAFinishedScrubIsTakenBackBeforeABackupInItsPlaceIsWrittenOver(t *testing.T) {
+	d := newDisk(t, "ext4")
+	writeAt := func(offset int64) func(string) {
+		return func(path string) {
+			f := open(t, path, os.O_RDWR)
+			_, err := f.WriteAt(secret(mib), offset)
+			must(t, err, f.Sync())
+		}
+	}
+	for name, restore := range map[string]func(path string){
+		"over it":      writeAt(0),
+		"past its end": writeAt(4 * mib),
+		"by a rename":  func(path string) { must(t, os.Rename(put(t, path+".new", 2*mib), path)) },
+	} {
+		path := put(t, d.Dir+"/"+name, 2*mib)
+		done, err := scrubFile(t, path, Options{})
+		must(t, err)
+		restore(path)
+		before, err := os.ReadFile(path)
+		must(t, err)
+		var saved Checkpoint
+		stop := errors.New("stop")
+		_, err = scrubFile(t, path, Options{From: done, Save: func(c Checkpoint) error { saved = c; return stop }})
+		if after, _ := os.ReadFile(path); !errors.Is(err, stop) || saved.Bytes != 0 || saved.Files != 0 || !bytes.Equal(before, after) {
+			t.Errorf("%s: the first checkpoint is %+v (%v), or came after a write", name, saved, err)
+		}
+	}
+}
+
 func TestABackupCopiedOverAHalfScrubbedDeviceIsFoundThoughItBeginsWithZeros(t *testing.T) {
 	need.Loop(t)
 	need.Tools(t, "losetup")

@@ -66,27 +66,20 @@ func (l *Lifecycle) source(ctx context.Context, into place, id ID) (Record, erro
 	return Record{}, err
 }
 
-func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, allowInUse bool) (touched bool, err error) {
+func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, allowInUse bool) (hasData bool, err error) {
 	select { // before the source's lock, so that no pod waits behind other copies
 	case v.pool.copying <- struct{}{}:
 		defer func() { <-v.pool.copying }()
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	from, err := v.place().byID(v.Source)
+	from, locked, err := l.openSource(v, b.Traits(), allowInUse)
 	if err != nil {
 		return false, err
 	}
 	defer from.close()
-	locked, err := l.lockSource(from, b.Traits(), allowInUse)
-	if err != nil {
-		return false, err
-	}
 	defer pool.Unlock(locked)
 	taken := time.Now().UTC()
-	if from.Size > v.Size {
-		return false, problem.OutOfRange.Errorf("%s has grown to %d bytes since the copy was asked for: ask again", from, from.Size)
-	}
 	need := v.Size
 	if v.Kind == KindSnapshot && b.Traits().Image { // it never grows
 		need, _ = allocated(from.ImagePath())
@@ -112,6 +105,24 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, allowIn
 		r.Created = taken
 		r.Device.SectorSize, r.Device.Formatted = from.Device.SectorSize, from.Device.Formatted
 	})
+}
+
+// openSource gives v's source with its lock, if it can be copied now.
+func (l *Lifecycle) openSource(v *Volume, traits Traits, allowInUse bool) (*Volume, *os.File, error) {
+	from, err := v.place().byID(v.Source)
+	if err != nil {
+		return nil, nil, err
+	}
+	locked, err := l.lockSource(from, traits, allowInUse)
+	if err == nil && from.Size > v.Size {
+		pool.Unlock(locked)
+		err = problem.OutOfRange.Errorf("%s has grown to %d bytes since the copy was asked for: ask again", from, from.Size)
+	}
+	if err != nil {
+		from.close()
+		return nil, nil, err
+	}
+	return from, locked, nil
 }
 
 // lockSource gives no lock only where a copy in use is allowed.

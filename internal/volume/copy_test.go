@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
@@ -72,6 +73,30 @@ func TestTheSourceIsFreeWhileACopyThatWasCutOffIsScrubbed(t *testing.T) {
 	must(b.Snapshot(t.Context(), "snapshot-1", source, volume.SnapshotClass{}))
 	if lockErr != nil {
 		t.Fatal(lockErr)
+	}
+}
+
+func TestACopyThatWasCutOffAndLosesItsSourceIsNeverCalledMissing(t *testing.T) {
+	for _, duringItsScrub := range []bool{false, true} {
+		b := newBench(t)
+		source := must(b.ask(t.Context())).ID
+		var copied volume.ID
+		b.create = func(v *volume.Volume) error { copied = v.ID; return problem.Unavailable.Errorf("cut off") }
+		if _, err := b.Snapshot(t.Context(), "snapshot-1", source, volume.SnapshotClass{}); !errors.Is(err, problem.Unavailable) {
+			t.Fatalf("got %v", err)
+		}
+		b.create, b.scrub = nil, func(context.Context, *volume.Volume, scrub.Options) error { b.scrub = nil; return b.delete(source) }
+		if !duringItsScrub {
+			must(0, b.scrub(t.Context(), nil, scrub.Options{}))
+		}
+		_, err := b.Snapshot(t.Context(), "snapshot-1", source, volume.SnapshotClass{})
+		if !errors.Is(err, problem.NotFound) || len(must(os.ReadDir(b.site.DataDir()))) > 0 {
+			t.Fatalf("got %v, or the copy is still there", err)
+		}
+		_, err = b.site.Certificate(copied.String())
+		if duringItsScrub && !errors.Is(err, os.ErrNotExist) || !duringItsScrub && b.certificate(copied).Outcome != certificate.Scrubbed {
+			t.Errorf("source deleted during its scrub: %t; the outcome is %s", duringItsScrub, b.certificate(copied).Outcome)
+		}
 	}
 }
 

@@ -175,11 +175,11 @@ func (l *Lifecycle) finish(ctx context.Context, j *job, v *Volume, isNew bool, o
 		return askAgain(v.entry.Sync())
 	}
 	j.report(problem.InProgress.Errorf("%s is still being made: ask again", v))
-	touched, err := l.build(ctx, j, v, isNew, o.allowInUse)
-	if err == nil || transient(err) && (touched || !isNew) {
+	hasData, err := l.build(ctx, j, v, isNew, o.allowInUse)
+	if err == nil || transient(err) && hasData {
 		return err
 	}
-	if cleanErr := l.giveUp(ctx, j, v, touched || !isNew); cleanErr != nil {
+	if cleanErr := l.giveUp(ctx, j, v, hasData); cleanErr != nil {
 		return problem.Unavailable.Errorf("%w; and what was made of it could not be cleared yet: %w", err, cleanErr)
 	}
 	if pool.Full(err) {
@@ -220,15 +220,22 @@ func (r Record) halfMade() error {
 	return nil
 }
 
-// build makes the storage, and reports whether it got as far as touching any.
-func (l *Lifecycle) build(ctx context.Context, j *job, v *Volume, isNew, allowInUse bool) (touched bool, err error) {
+// build makes the storage, and reports whether the volume may now have any.
+func (l *Lifecycle) build(ctx context.Context, j *job, v *Volume, isNew, allowInUse bool) (hasData bool, err error) {
 	b, err := v.backing()
 	if err != nil {
-		return false, err
+		return !isNew, err
 	}
 	if !v.Source.IsZero() {
 		if !isNew {
-			if err := l.wipe(ctx, j, v, b); err != nil {
+			// A copy that cannot begin again is left for giveUp, whose scrub has a certificate.
+			from, locked, err := l.openSource(v, b.Traits(), allowInUse)
+			if err == nil {
+				pool.Unlock(locked)
+				from.close()
+				err = l.wipe(ctx, j, v, b)
+			}
+			if err != nil {
 				return true, err
 			}
 		}
@@ -237,7 +244,7 @@ func (l *Lifecycle) build(ctx context.Context, j *job, v *Volume, isNew, allowIn
 	// What an earlier attempt made has taken its room already.
 	if isNew || b.Traits().Image {
 		if err := v.admit(ctx, b.Traits(), v.Size, 0); err != nil {
-			return false, err
+			return !isNew, err
 		}
 	}
 	if err := b.Create(ctx, v); err != nil {

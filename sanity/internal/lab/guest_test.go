@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -61,6 +62,11 @@ func TestGuest(t *testing.T) {
 		_, err = os.Stat(filepath.Join(private, "file"))
 		equal(t, "private file is absent", errors.Is(err, os.ErrNotExist), true)
 		equal(t, "links", sh(t, g, `ls /sys/class/net`), "lo")
+	})
+
+	t.Run("an emulated CPU lacks the instruction that QEMU gets wrong", func(t *testing.T) {
+		cpu := sh(t, g, `cat /proc/cpuinfo`)
+		equal(t, "emulated with cx16", strings.Contains(cpu, "QEMU Virtual CPU") && strings.Contains(cpu, " cx16 "), false)
 	})
 
 	t.Run("a socket is forwarded", func(t *testing.T) {

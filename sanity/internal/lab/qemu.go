@@ -24,8 +24,9 @@ import (
 const (
 	qemuProgram = "qemu-system-x86_64"
 	// With "max", guests use instructions that are slower to emulate than the
-	// code they replace.
-	emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,-svm"
+	// code they replace. With cx16, QEMU 7.2 can leak an operand into EFLAGS at
+	// the slab allocator's CMPXCHG16B, and now and then the kernel panics.
+	emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,-svm,-cx16"
 	// Off are hardening and tracing, which are slow under emulation, and checks
 	// of timing, as the host may starve a guest.
 	kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests " +

@@ -6,6 +6,7 @@ package nfs
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -80,16 +81,25 @@ func (s *source) reach(ctx context.Context) error {
 			return err
 		}
 	}
-	// The client never answers statfs from a cache.
-	var fs unix.Statfs_t
-	err := s.identity().Do(func() error { return unix.Statfs(s.point.path, &fs) })
-	if err == nil && fs.Type != unix.NFS_SUPER_MAGIC {
-		err = unix.ESTALE // another process has just detached it
-	}
-	if err != nil {
+	if err := s.identity().Do(s.ping); err != nil {
 		return problem.Unavailable.Errorf("reaching %s: %w: check that the server is up and exports it to this node", address(s.export), err)
 	}
 	return nil
+}
+
+// ping uses statfs, which the client never answers from a cache. It asks about
+// the state folder, because the root's handle can outlive a swap of the export,
+// and the client would then go on giving the old marker.
+func (s *source) ping() error {
+	var fs unix.Statfs_t
+	err := unix.Statfs(filepath.Join(s.point.path, pool.StateDir), &fs)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) { // the pool says what these mean
+		err = unix.Statfs(s.point.path, &fs)
+	}
+	if err == nil && fs.Type != unix.NFS_SUPER_MAGIC {
+		return unix.ESTALE // another process has just detached it
+	}
+	return err
 }
 
 func (s *source) mount(ctx context.Context) error {

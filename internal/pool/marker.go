@@ -12,8 +12,6 @@ import (
 	"regexp"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
@@ -75,13 +73,6 @@ func (s *Site) mend() {
 // identify holds the marker against the pin, so that an unmounted disk or a
 // wrong export never passes for a new, empty pool.
 func (p *Pool) identify(ctx context.Context, site *Site) (string, error) {
-	// An NFS client can serve the marker of a swapped export from its cache. It
-	// never caches statfs, and looks a stale folder up afresh.
-	if site.Remote {
-		if err := unix.Statfs(site.state(), new(unix.Statfs_t)); errors.Is(err, unix.ESTALE) {
-			return "", fmt.Errorf("reach %s: %w", site.state(), err)
-		}
-	}
 	found, err := readMarker(site.Root)
 	if err != nil {
 		return "", err

@@ -3,6 +3,7 @@
 package nfs
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -68,6 +69,26 @@ func TestASwappedExportNeverPassesForThePool(t *testing.T) {
 	if source := sh(t, nodeA, `findmnt -no source "$1"`, a.mountOf("nas")); !strings.HasPrefix(source, lab.NFSSecondAddress) {
 		t.Errorf("the pool is mounted from %s", source)
 	}
+}
+
+func TestTheClientsCacheNeverVouchesForASwappedExport(t *testing.T) {
+	t.Parallel()
+	e, other := newExport(t, lab.ExportOptions{}), newExport(t, lab.ExportOptions{})
+	a := startDriver(t, nodeA, "all", e.pool("actimeo=3600"))
+	v := a.mustCreate("kept", directory)
+	// While it holds a delegation, the client opens a file without asking.
+	eventually(t, "a delegation of the marker", func() error {
+		a.list()
+		if e.sh(`grep -c "DELEG.*$(stat -c '%Hd %Ld %i' .cleanslate/pool.json | xargs printf '%02x:%02x:%d') " /proc/locks || true`) == "0" {
+			return errors.New("the server has granted none")
+		}
+		return nil
+	})
+	equal(t, "volumes", len(a.list()), 1)
+	lab.Require(t, e.Swap(t.Context(), other.Export))
+	fails(t, a.delete(v), codes.Unavailable, "holds no pool marker")
+	lab.Require(t, e.Swap(t.Context(), other.Export))
+	equal(t, "volumes once it is back", len(a.list()), 1)
 }
 
 func TestRacingControllersMakeOneVolumeAndOneCertificate(t *testing.T) {

@@ -149,8 +149,16 @@ func (l *Lifecycle) lockSource(from *Volume, traits Traits, allowInUse bool) (*o
 
 // wipe scrubs a copy that was cut off, so that it can begin again. It may wait
 // for room, so it holds neither the source's lock nor a place among the copies.
-func (l *Lifecycle) wipe(ctx context.Context, j *job, v *Volume, b Backing) error {
-	locked, err := l.lockIdle(v, b.Traits(), false)
+func (l *Lifecycle) wipe(ctx context.Context, j *job, v *Volume, b Backing, allowInUse bool) error {
+	// A copy that cannot begin again is left for giveUp, whose scrub has a certificate.
+	from, locked, err := l.openSource(v, b.Traits(), allowInUse)
+	if err != nil {
+		return err
+	}
+	pool.Unlock(locked)
+	from.close()
+
+	locked, err = l.lockIdle(v, b.Traits(), false)
 	if err != nil && !errors.Is(err, errNoImage) {
 		return askAgain(err)
 	}

@@ -228,14 +228,7 @@ func (l *Lifecycle) build(ctx context.Context, j *job, v *Volume, isNew, allowIn
 	}
 	if !v.Source.IsZero() {
 		if !isNew {
-			// A copy that cannot begin again is left for giveUp, whose scrub has a certificate.
-			from, locked, err := l.openSource(v, b.Traits(), allowInUse)
-			if err == nil {
-				pool.Unlock(locked)
-				from.close()
-				err = l.wipe(ctx, j, v, b)
-			}
-			if err != nil {
+			if err := l.wipe(ctx, j, v, b, allowInUse); err != nil {
 				return true, err
 			}
 		}

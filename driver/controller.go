@@ -81,7 +81,11 @@ func (s *controller) delete(ctx context.Context, kind record.Kind, text string) 
 	} else if err != nil {
 		return err
 	}
-	return s.Lifecycle.Delete(ctx, kind, id)
+	attempt := func(ctx context.Context) error { return s.Lifecycle.Delete(ctx, kind, id) }
+	if s.StayWithDelete != nil {
+		return s.StayWithDelete(ctx, id, attempt)
+	}
+	return attempt(ctx)
 }
 
 func (s *controller) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {

@@ -4,7 +4,9 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -19,6 +21,9 @@ import (
 // stopTimeout is how long a shutdown waits for work that may be hung.
 const stopTimeout = 5 * time.Second
 
+// callLimit keeps a sidecar's long timeout, which is for deletes, from hiding a pool that hangs.
+const callLimit = 5 * time.Minute
+
 // Options say what to serve.
 type Options struct {
 	Endpoint string // unix:///PATH
@@ -31,6 +36,9 @@ type Options struct {
 
 	// BeforePublish, if set, can refuse a target path.
 	BeforePublish func(target string) error
+	// StayWithDelete, if set, runs each delete, and may repeat it within one call.
+	// All other calls then end after callLimit, whatever their deadline.
+	StayWithDelete func(ctx context.Context, id record.ID, attempt func(context.Context) error) error
 	// Called, if set, hears of each call that has ended.
 	Called func(method, code string, took time.Duration)
 }
@@ -75,12 +83,18 @@ func (o Options) intercept(ctx context.Context, request any, info *grpc.UnarySer
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/5, time.Second)))
 		defer cancel()
 	}
+	if o.StayWithDelete != nil && !strings.HasPrefix(method, "Delete") {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, callLimit)
+		defer cancel()
+	}
 	if log := klog.V(4); log.Enabled() {
 		log.InfoS("Call", "method", method, "request", loggable(request))
 	}
 	response, err := handle(ctx, request)
+	waits := errors.Is(err, volume.ErrWaiting) // which the lifecycle has logged
 	err = toStatus(err)
-	if err != nil {
+	if err != nil && !waits {
 		klog.InfoS("Call failed", "method", method, "code", status.Code(err).String(), "reason", loggableReason(request, err))
 	}
 	if o.Called != nil {

@@ -32,6 +32,8 @@ type serveFlags struct {
 	signingKeySecret         string
 	recyclePool              string
 	keepCopies               time.Duration
+	erasureDeadline          time.Duration
+	waitingDeletes           int
 	deletePodOnLostLock      bool
 }
 
@@ -63,6 +65,8 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.keysNamespace, "keys-namespace", "", "keep the keys of encrypted volumes in this namespace")
 	flags.StringVar(&f.recyclePool, "recycle-pool", "", "recycle labelled NFS PVs, with their records in this pool")
 	flags.DurationVar(&f.keepCopies, "keep-certificate-copies", 0, "how long the cluster keeps its copy of a certificate whose pool is there (default: for ever)")
+	flags.DurationVar(&f.erasureDeadline, "erasure-deadline", 0, "count a deleted volume as overdue after this long")
+	flags.IntVar(&f.waitingDeletes, "waiting-deletes", 0, "keep this many waiting deletes open, which must be fewer than a sidecar's workers")
 	flags.BoolVar(&f.deletePodOnLostLock, "delete-pod-on-lost-lock", true, "delete pods whose node has lost their volume's lock")
 	logging := flag.NewFlagSet("", flag.ContinueOnError)
 	klog.InitFlags(logging)
@@ -106,22 +110,23 @@ func (f serveFlags) serve(ctx context.Context) error {
 		pools = append(pools, p.Name)
 	}
 	counts := metrics.New(pools, func() []volume.Running { return d.Lifecycle.Scrubs() })
-	d.Called, w.options.Observe = counts.Called, counts.Observe
+	observers := []func(volume.Event){counts.Observe}
 	var reporter *incluster.Reporter
-	var copiers []*incluster.Copier
+	var loops *controllers
 	if w.cluster != nil {
 		reporter = w.cluster.Reporter(ctx, f.nodeID, f.deletePodOnLostLock)
-		w.options.Observe = func(e volume.Event) {
-			counts.Observe(e)
-			reporter.Observe(e)
-			for _, c := range copiers {
-				c.Observe(e)
-			}
-		}
+		observers = append(observers, reporter.Observe)
 	}
 	if d.Controller && w.cluster != nil {
-		for _, p := range w.options.Pools {
-			copiers = append(copiers, w.cluster.Copier(p.Pool, f.keepCopies, counts.Copied))
+		loops = f.newControllers(w, d.Name, reporter, counts)
+		observers = append(observers, loops.observe)
+		if f.waitingDeletes > 0 {
+			d.StayWithDelete = w.cluster.WaitingRoom(ctx, f.waitingDeletes).Stay
+		}
+	}
+	d.Called, w.options.Observe = counts.Called, func(e volume.Event) {
+		for _, observe := range observers {
+			observe(e)
 		}
 	}
 	w.options.UnpublishOnLostLock = w.cluster == nil
@@ -149,15 +154,8 @@ func (f serveFlags) serve(ctx context.Context) error {
 	if d.Node {
 		go d.Lifecycle.Watch(ctx)
 	}
-	if d.Controller && w.cluster != nil {
-		go w.cluster.ClaimWatcher(d.Name, f.nodeID, d.Lifecycle.NoteClaim).Run(ctx)
-		for _, p := range d.Lifecycle.Pools() {
-			go incluster.RememberIfUsed(ctx, p)
-		}
-		for _, c := range copiers {
-			go c.Run(ctx)
-		}
-		go w.cluster.CopyKept(ctx)
+	if loops != nil {
+		loops.start(ctx, d.Lifecycle)
 		if err := agent.Serve(ctx, d.Lifecycle, w.options); err != nil {
 			klog.ErrorS(err, "The plugin's deletes will run outside this process, and outside the pools' limits")
 		}

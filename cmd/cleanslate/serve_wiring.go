@@ -29,6 +29,10 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w assembly, err e
 	switch {
 	case f.namespace == "" && (f.keysNamespace != "" || f.recyclePool != ""):
 		return w, problem.Invalid.Errorf("--keys-namespace and --recycle-pool need a cluster: add --namespace")
+	case f.namespace == "" && (f.erasureDeadline != 0 || f.waitingDeletes != 0):
+		return w, problem.Invalid.Errorf("--erasure-deadline and --waiting-deletes need a cluster: add --namespace")
+	case f.erasureDeadline < 0:
+		return w, problem.Invalid.Errorf("--erasure-deadline is %s: write a time such as 720h", f.erasureDeadline)
 	case f.keepCopies < 0:
 		return w, problem.Invalid.Errorf("--keep-certificate-copies is %s: write a time such as 8760h, or 0 for ever", f.keepCopies)
 	case !record.ValidGrace(f.gracePeriod):
@@ -48,7 +52,7 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w assembly, err e
 	}
 	w.options.Grace, w.options.Version = f.gracePeriod, cli.Version(version)
 	if w.cluster != nil {
-		w.options.BeforeDelete, w.options.Identify = w.cluster.BeforeDelete, w.cluster.Identify
+		w.options.BeforeDelete, w.options.Orders, w.options.Identify = w.cluster.BeforeDelete, w.cluster.Orders, w.cluster.Identify
 		w.options.ClaimAt, w.options.ReleasedAt, w.options.PodsOf = w.cluster.ClaimAtTarget, w.cluster.ReleasedAt, w.cluster.PodsOf
 		for _, p := range w.options.Pools {
 			p.BeforeInsert = w.cluster.PoolRecorder(ctx, p.Config, f.nodeID)

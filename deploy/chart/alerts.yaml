@@ -24,8 +24,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A released PV of pool {{ $labels.pool }} still holds its tenant's data, and the recycler may not scrub it. Its RecycleRefused, ScrubFailed or DeleteWaits event says why.
+      - alert: CleanslateErasureOverdue
+        # Each controller counts the whole cluster.
+        expr: max without (instance, pod, container, endpoint) (cleanslate_erasures_overdue) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value }} deleted volumes or snapshots are past the erasure deadline. `kubectl cleanslate volumes` says why.'
       - alert: CleanslateDeleteWaiting
-        expr: cleanslate_deletes_waiting > 0
+        # With a deadline, only what is late makes an alert.
+        expr: cleanslate_deletes_waiting > 0 unless ignoring (pool) cleanslate_erasure_deadline_seconds
         labels: {severity: info}
         annotations:
           summary: A deleted volume in pool {{ $labels.pool }} waits on a hold or a grace period. It can still be restored.

@@ -17,7 +17,7 @@ organization: ""
 
 # A claim that is deleted by accident is scrubbed like any other. With a grace
 # period, such as 72h, its volume waits that long and can be restored. It covers
-# existing volumes too, except those whose class has a gracePeriod of its own.
+# existing volumes too, except those whose class has a gracePeriod of its own, or "none".
 gracePeriod: ""
 
 # The kubelet's --root-dir, spelt as the kubelet spells it.
@@ -97,6 +97,9 @@ snapshots:
   nfs: null
   # Needs --enable-distributed-snapshotting on the snapshot controller.
   local: false
+  # Adds the classes cleanslate-nfs-retain and cleanslate-local-retain, whose
+  # snapshots outlast their namespace. Snapshots have no grace period.
+  retainClass: false
 
 # Scrubs NFS PVs that cleanslate did not make, once they are labelled
 # cleanslate.io/reclaim and Released.
@@ -143,11 +146,16 @@ ports:
   nfsController: 29751
   nfsNode: 29752
 
-# These two need the Prometheus Operator's CRDs.
 monitoring:
+  # These two need the Prometheus Operator's CRDs, and get the labels.
   podMonitor: false
   prometheusRule: false
   labels: {}
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # With a time such as 7d, an alert fires for a volume that is still not erased that
+  # long after its delete, in place of the alert for every delete that waits.
+  erasureDeadline: ""
 
 # Renders the release's namespace with its Pod Security label, for `helm template`
 # and GitOps. It does not go with `helm install --create-namespace`.

@@ -107,10 +107,10 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [cleanslate.io], resources: [erasurecertificates], verbs: [get, list, create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
 ---
 # Source: cleanslate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -205,6 +205,7 @@ spec:
             - --http-endpoint=:29750
             - "--kubelet-dir=/var/lib/kubelet"
             - --signing-key-secret=cleanslate-signing-key
+            - --waiting-deletes=200
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -244,9 +245,8 @@ spec:
           image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
           args:
             - --csi-address=/csi/csi.sock
-            # A delete waits for its scrub, and keeps a worker meanwhile.
-            - --timeout=5m
-            - --worker-threads=100
+            - --timeout=30m
+            - --worker-threads=300
             - --extra-create-metadata
             - --node-deployment
             - --strict-topology

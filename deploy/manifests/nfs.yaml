@@ -124,10 +124,10 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [cleanslate.io], resources: [erasurecertificates], verbs: [get, list, create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [update]}
 ---
 # Source: cleanslate/templates/rbac.yaml
@@ -393,6 +393,7 @@ spec:
             - --namespace=cleanslate
             - --http-endpoint=:29751
             - --signing-key-secret=cleanslate-signing-key
+            - --waiting-deletes=200
             - --recycle-pool=nfs
           env:
             - name: NODE_NAME
@@ -431,9 +432,8 @@ spec:
           image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
           args:
             - --csi-address=/csi/csi.sock
-            # A delete waits for its scrub, and keeps a worker meanwhile.
-            - --timeout=5m
-            - --worker-threads=100
+            - --timeout=30m
+            - --worker-threads=300
             - --extra-create-metadata
             - --feature-gates=ReleaseLeaderElectionOnExit=true
             - --leader-election

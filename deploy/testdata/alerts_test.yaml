@@ -138,3 +138,39 @@ tests:
           - exp_labels: {pool: nfs, severity: warning}
             exp_annotations:
               summary: Certificates of pool nfs are not being copied to the cluster, and would be lost with the pool. The driver's log says why.
+  - name: an erasure that stays overdue fires once, whichever controllers count it
+    interval: 1m
+    input_series:
+      - {series: 'cleanslate_erasures_overdue{instance="a"}', values: 0x9 2x30 0x10}
+      - {series: 'cleanslate_erasures_overdue{instance="b"}', values: 0x9 2x5 stale}
+    alert_rule_test:
+      - {alertname: CleanslateErasureOverdue, eval_time: 20m, exp_alerts: []}
+      - alertname: CleanslateErasureOverdue
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 2 deleted volumes or snapshots are past the erasure deadline. `kubectl cleanslate volumes` says why.
+      - {alertname: CleanslateErasureOverdue, eval_time: 45m, exp_alerts: []}
+  - name: with a deadline, a healthy and busy cluster makes no alert
+    interval: 1m
+    input_series:
+      - {series: 'cleanslate_erasure_deadline_seconds{instance="a"}', values: 604800x180}
+      # After a hold is lifted, a scrub can be overdue for a few minutes.
+      - {series: 'cleanslate_erasures_overdue{instance="a"}', values: 0x60 1x10 0x110}
+      - {series: 'cleanslate_deletes_waiting{instance="a",pool="nfs"}', values: 18x180}
+      - {series: 'cleanslate_oldest_scrub_age_seconds{instance="a",pool="nfs"}', values: 0+60x180}
+      - {series: 'cleanslate_scrub_bytes_total{instance="a",pool="nfs"}', values: 0+3000000000x180}
+      - {series: 'cleanslate_certificates_total{instance="a",pool="nfs",outcome="scrubbed"}', values: 0+1x180}
+      - {series: 'cleanslate_certificates_total{instance="a",pool="nfs",outcome="missing"}', values: 0x180}
+      - {series: 'cleanslate_scrubs_failing{instance="a",pool="nfs"}', values: 0x30 1x5 0x145}
+      - {series: 'cleanslate_read_back_failures_total{instance="a",pool="nfs"}', values: 0x180}
+      - {series: 'cleanslate_recycles_blocked{instance="a",pool="nfs"}', values: 0x90 1x12 0x78}
+      - {series: 'cleanslate_lost_locks_total{instance="a",pool="nfs"}', values: 0x180}
+      - {series: 'cleanslate_stale_volumes{instance="a",pool="nfs"}', values: 0x180}
+      - {series: 'cleanslate_certificate_copies_failing{instance="a",pool="nfs"}', values: 0x100 1x2 0x78}
+      - {series: 'cleanslate_pool_up{instance="a",pool="nfs"}', values: 1x180}
+      - {series: 'cleanslate_pool_size_bytes{instance="a",pool="nfs"}', values: 1000x180}
+      - {series: 'cleanslate_pool_free_bytes{instance="a",pool="nfs"}', values: 200x180}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertstate="firing"}[3h])', eval_time: 3h, exp_samples: []}

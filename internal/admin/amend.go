@@ -8,7 +8,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
-	"github.com/cleanslate-csi/cleanslate/internal/kube/client"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
@@ -18,11 +17,14 @@ func (v Volume) checkNoClaim() error {
 	if !v.bound() {
 		return nil
 	}
-	what := "claim"
-	if v.Object.Kind == client.KindSnapshot {
-		what = "VolumeSnapshot"
+	return problem.Refused.Errorf("%s is bound to %s %s/%s: delete that first, and any pod that uses it, by force if its node is dead", v.Name, v.claimKind(), v.Namespace, v.Claim)
+}
+
+func (v Volume) claimKind() string {
+	if v.Kind == string(record.KindSnapshot) {
+		return "VolumeSnapshot"
 	}
-	return problem.Refused.Errorf("%s is bound to %s %s/%s: delete that first, and any pod that uses it, by force if its node is dead", v.Name, what, v.Namespace, v.Claim)
+	return "claim"
 }
 
 // CheckAbandon refuses what Abandon would, before anyone is asked to confirm.

@@ -17,13 +17,6 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
 
-func (v Volume) checkNoHold() error {
-	if v.record.Held() {
-		return v.refusal("held")
-	}
-	return nil
-}
-
 // checkOurs refuses what another installation made, unless a PV here has adopted it.
 func (v Volume) checkOurs() error {
 	if v.ours || v.Object != nil {
@@ -74,9 +67,8 @@ func (adm *Admin) CheckDelete(ctx context.Context, v Volume, now bool) error {
 // Delete takes a volume through the scrub, and returns its certificate. Unless now
 // is set, a grace period applies as it would to any delete.
 func (adm *Admin) Delete(ctx context.Context, v Volume, now bool) ([]byte, error) {
-	if v.inGrace() && !now && v.route() == bySidecar {
-		return nil, cmp.Or(adm.cluster.RequestDelete(ctx, *v.Object), problem.Refused.Errorf("%s is deleted, and its scrub waits for its grace period: `%s` brings it back, and `%s` scrubs it at once",
-			v, adm.Command("restore", v.Name), adm.Command("delete", v.Name, "--now")))
+	if v.waitsForGrace(now) {
+		return nil, adm.deleteAfterGrace(ctx, v)
 	}
 	signed, err := adm.erase(ctx, []Volume{v}, now)
 	if err != nil {
@@ -86,6 +78,67 @@ func (adm *Admin) Delete(ctx context.Context, v Volume, now bool) ([]byte, error
 		return signed[v.ID], nil
 	}
 	return adm.certificateOf(ctx, v)
+}
+
+// DeleteAll is Delete for many volumes at once. It returns the certificates that it
+// finds of them, also with an error.
+func (adm *Admin) DeleteAll(ctx context.Context, volumes []Volume, now bool) ([]audit.File, error) {
+	var failed []error
+	var due []Volume
+	var ids []string
+	for _, v := range volumes {
+		if v.waitsForGrace(now) {
+			failed = append(failed, adm.deleteAfterGrace(ctx, v))
+		} else {
+			due, ids = append(due, v), append(ids, v.ID)
+		}
+	}
+	if len(due) == 0 {
+		return nil, errors.Join(failed...)
+	}
+	_, eraseErr := adm.erase(ctx, due, now)
+	view, err := adm.Certificates(ctx, audit.Filter{Names: ids})
+	if eraseErr == nil && err == nil {
+		_, err = adm.Named(view, ids)
+	}
+	return audit.Latest(view.Certificates), errors.Join(append(failed, eraseErr, err)...)
+}
+
+func (v Volume) waitsForGrace(now bool) bool { return v.inGrace() && !now && v.route() == bySidecar }
+
+// deleteAfterGrace always returns an error, as the volume is not gone yet.
+func (adm *Admin) deleteAfterGrace(ctx context.Context, v Volume) error {
+	return cmp.Or(adm.cluster.RequestDelete(ctx, *v.Object), problem.Refused.Errorf("%s is deleted, and its scrub waits for its grace period: `%s` brings it back, and `%s` scrubs it at once",
+		v, adm.Command("restore", v.Name), adm.Command("delete", v.Name, "--now")))
+}
+
+// PlanDelete passes over a name that has only its certificate left, so that a list can be run again.
+func (adm *Admin) PlanDelete(ctx context.Context, s Selection, now bool) (Batch, error) {
+	b, err := adm.selectVolumes(ctx, s, func(view View, name string) (Volume, error) {
+		v, err := adm.Find(view, name)
+		if errors.Is(err, problem.NotFound) && !s.One() && adm.hasCertificate(ctx, name) {
+			return Volume{Name: name, State: Released}, nil
+		}
+		return v, err
+	})
+	b.judge(func(v Volume) (string, error) {
+		if v.State == Released && v.Object == nil {
+			return "it has its certificate", nil
+		}
+		return "", adm.CheckDelete(ctx, v, now)
+	})
+	return b, err
+}
+
+func (adm *Admin) hasCertificate(ctx context.Context, name string) bool {
+	f := audit.Filter{Names: []string{name}}
+	if view, _ := adm.Certificates(ctx, f); len(view.Certificates) > 0 {
+		return true
+	}
+	f.Names = nil
+	f.Namespace, f.Claim = adm.asClaim(name)
+	view, _ := adm.Certificates(ctx, f)
+	return f.Claim != "" && len(view.Certificates) > 0
 }
 
 func (adm *Admin) certificateOf(ctx context.Context, v Volume) ([]byte, error) {

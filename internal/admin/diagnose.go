@@ -29,9 +29,9 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 		goesOn = "the recycler goes on"
 	}
 
-	if v.record.Held() {
-		add(api.Waiting.Found("held", "it has been on hold since %s (%s), and no delete will touch it", when(v.Hold.Since), v.Hold.Reason).
-			Then("`%s` lifts the hold", j.Command("unhold", v.Name)))
+	for _, h := range v.record.Holds() {
+		add(api.Waiting.Found("held", "it has been on hold since %s (%s), and no delete will touch it", when(h.Since), h.Reason).
+			Then("`%s` lifts the hold", j.Command(h.LiftCommand(v.Name)...)))
 	}
 	if now.Before(v.GraceEnds) && v.Scrub == nil {
 		add(api.Waiting.Found("grace", "it was deleted, and its scrub waits until %s", when(v.GraceEnds)).
@@ -105,8 +105,8 @@ func (j *join) afterItsClaim(v Volume, explained bool) []api.Finding {
 	case o == nil || o.Phase == client.Bound || !o.Claimed():
 		return nil
 	case o.Policy != client.Delete:
-		return []api.Finding{api.Waiting.Found("retained", "its claim is gone, and the policy %s keeps it, unscrubbed", o.Policy).
-			Then("`%s` scrubs it, and `%s` gives it its claim again", j.Command("delete", v.Name), j.Command("restore", v.Name))}
+		return []api.Finding{api.Waiting.Found("retained", "its %s is gone, and the policy %s keeps it, unscrubbed", v.claimKind(), o.Policy).
+			Then("`%s` scrubs it, and `%s` gives it its %s again", j.Command("delete", v.Name), j.Command("restore", v.Name), v.claimKind())}
 	case len(v.Holders) > 0:
 		return []api.Finding{api.Waiting.Found("in-use", "it was deleted, and node %s still uses it", strings.Join(v.Holders, " and node ")).
 			Then("end the pod there; if the node is dead, the scrub begins once its NFS lease has ended")}

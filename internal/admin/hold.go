@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
@@ -12,26 +13,79 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
 
+// Holds are the pool's, and then those that only the volume's object tells of.
+func (v Volume) Holds() []record.Hold {
+	holds := v.record.Holds()
+	if v.Object == nil || v.Scrub != nil || v.State == Released {
+		return holds
+	}
+	told := v.Object.DeclaredHolds()
+	if !v.hasRecord() {
+		for _, name := range v.Object.ShownHolds() {
+			told = append(told, record.NewHold(name, "as its pool last said"))
+		}
+	}
+	for _, h := range told {
+		if record.IndexOfHold(holds, h.Called()) < 0 {
+			holds = append(holds, h)
+		}
+	}
+	return holds
+}
+
+func (v Volume) checkNoHold() error {
+	if v.record.Held() {
+		return v.refusal("held")
+	}
+	if holds := v.Holds(); len(holds) > 0 {
+		return problem.Refused.Errorf("%s is on hold (%s): the annotation %s%s=yes on its %s lifts that", v, holds[0].Reason, kube.LiftPrefix, holds[0].Called(), v.Object.Kind)
+	}
+	return nil
+}
+
+// PlanHold also picks opted-in PVs that have no record yet.
+func (adm *Admin) PlanHold(ctx context.Context, s Selection) (Batch, error) {
+	b, err := adm.selectVolumes(ctx, s, func(view View, name string) (Volume, error) {
+		if pv, found := adm.foreignWithoutRecord(view, name); found {
+			return foreignVolume(pv), nil
+		}
+		return adm.Find(view, name)
+	})
+	for _, o := range b.view.objects {
+		listed := func(s Step) bool { return s.Volume.Object != nil && s.Volume.Object.UID == o.UID }
+		if len(s.Names) == 0 && o.Handle == "" && o.Reclaim != "" && o.Claimed() && o.Claim.Namespace == s.Namespace && !slices.ContainsFunc(b.Steps, listed) {
+			b.Steps = append(b.Steps, Step{Volume: foreignVolume(o)})
+		}
+	}
+	b.judge(func(v Volume) (string, error) {
+		switch {
+		case v.ID == "" && v.Object != nil:
+			_, err := adm.checkCanEnter(*v.Object)
+			return "", err
+		case v.hasRecord():
+			return "", v.record.CheckReady()
+		}
+		return "", v.checkRecorded()
+	})
+	return b, err
+}
+
+func foreignVolume(pv client.Object) Volume {
+	v := Volume{Kind: string(record.KindRecycled), SizeBytes: pv.Size}
+	v.attach(pv)
+	return v
+}
+
 // Hold keeps every delete from a volume, or the recycler from a PV's present data.
 // The certificate will show the reference.
-func (adm *Admin) Hold(ctx context.Context, name, reason, reference string) (Volume, error) {
-	if err := record.CheckReference(reference); err != nil {
-		return Volume{}, err
+func (adm *Admin) Hold(ctx context.Context, v Volume, h record.Hold, reference string) (err error) {
+	if v.ID == "" && v.Object != nil {
+		if v, err = adm.enter(ctx, *v.Object); err != nil {
+			return err
+		}
 	}
-	view, err := adm.Volumes(ctx)
-	if err != nil {
-		return Volume{}, err
-	}
-	var v Volume
-	if pv, found := adm.foreignWithoutRecord(view, name); found {
-		v, err = adm.enter(ctx, pv)
-	} else {
-		v, err = adm.Find(view, name)
-	}
-	if err == nil {
-		_, err = adm.actOn(ctx, api.Request{Op: api.Hold, Reason: reason, Reference: reference}, v)
-	}
-	return v, err
+	_, err = adm.actOn(ctx, api.Request{Op: api.Hold, Hold: h.Name, Reason: h.Reason, Reference: reference}, v)
+	return err
 }
 
 // foreignWithoutRecord finds a PV that cleanslate did not make, by its name or its
@@ -52,21 +106,29 @@ func (adm *Admin) foreignWithoutRecord(view View, name string) (pv client.Object
 	return pv, found
 }
 
+// checkCanEnter returns the pod of the recycler.
+func (adm *Admin) checkCanEnter(pv client.Object) (pod client.Pod, err error) {
+	i := slices.IndexFunc(adm.pods, func(p client.Pod) bool { return p.Settings.RecyclePool != "" && p.Down == "" })
+	switch _, err := pv.Tenancy(); {
+	case err != nil || pv.Reclaim == "":
+		return pod, cmp.Or(err, problem.Refused.Errorf("cleanslate did not make PV %s, and does not scrub it, so a hold would stop nothing: its policy %s decides what becomes of it", pv.Name, pv.Policy))
+	case !pv.Claimed():
+		return pod, problem.Refused.Errorf("PV %s has no claim, so there is no tenant's data to hold", pv.Name)
+	case pv.Policy != client.Retain:
+		return pod, problem.Refused.Errorf("PV %s has the policy %s, which no hold stops: set it to Retain", pv.Name, pv.Policy)
+	case i < 0:
+		return pod, problem.Unavailable.Errorf("no recycler runs to note the hold: bring the NFS controller back, or take the label %s off PV %s", kube.ReclaimLabel, pv.Name)
+	}
+	return adm.pods[i], nil
+}
+
 // enter gives an opted-in PV the record that the recycler would make later, for a hold to lie in.
 func (adm *Admin) enter(ctx context.Context, pv client.Object) (Volume, error) {
-	i := slices.IndexFunc(adm.pods, func(p client.Pod) bool { return p.Settings.RecyclePool != "" && p.Down == "" })
-	t, err := pv.Tenancy()
-	switch {
-	case err != nil || pv.Reclaim == "":
-		return Volume{}, cmp.Or(err, problem.Refused.Errorf("cleanslate did not make PV %s, and does not scrub it, so a hold would stop nothing: its policy %s decides what becomes of it", pv.Name, pv.Policy))
-	case !pv.Claimed():
-		return Volume{}, problem.Refused.Errorf("PV %s has no claim, so there is no tenant's data to hold", pv.Name)
-	case pv.Policy != client.Retain:
-		return Volume{}, problem.Refused.Errorf("PV %s has the policy %s, which no hold stops: set it to Retain", pv.Name, pv.Policy)
-	case i < 0:
-		return Volume{}, problem.Unavailable.Errorf("no recycler runs to note the hold: bring the NFS controller back, or take the label %s off PV %s", kube.ReclaimLabel, pv.Name)
+	pod, err := adm.checkCanEnter(pv)
+	if err != nil {
+		return Volume{}, err
 	}
-	pod := adm.pods[i]
+	t, _ := pv.Tenancy() // which the check has tried
 	reply, err := adm.Call(ctx, pod, api.Request{Op: api.Enter, Pool: pod.Settings.RecyclePool, Tenancy: t})
 	if err != nil {
 		return Volume{}, err
@@ -77,12 +139,54 @@ func (adm *Admin) enter(ctx context.Context, pv client.Object) (Volume, error) {
 	return fromRecord(Pool{Name: pod.Settings.RecyclePool, pod: pod}, record.Status{Record: *reply.Results[0].Record}), nil
 }
 
-// Unhold lifts a hold, and wakes a delete that was waiting for that.
-func (adm *Admin) Unhold(ctx context.Context, v Volume) (deleteWaits bool, err error) {
-	if _, err := adm.actOn(ctx, api.Request{Op: api.Unhold}, v); err != nil {
+// PlanUnhold refuses to lift a hold that would be copied back at once.
+func (adm *Admin) PlanUnhold(ctx context.Context, s Selection, name string) (Batch, error) {
+	b, err := adm.selectVolumes(ctx, s, adm.Find)
+	b.judge(func(v Volume) (string, error) {
+		switch {
+		case !v.hasRecord():
+			return "", v.checkRecorded()
+		case v.record.State != record.Ready:
+			return "", v.record.CheckReady()
+		case len(v.Holds()) == 0:
+			return "it is not on hold", nil
+		case record.IndexOfHold(v.Holds(), name) < 0:
+			return fmt.Sprintf("it has no hold %s, only %s", name, record.HoldNames(v.Holds())), nil
+		}
+		return "", adm.checkNotInherited(ctx, b, v, name)
+	})
+	return b, err
+}
+
+func (adm *Admin) checkNotInherited(ctx context.Context, b Batch, v Volume, name string) error {
+	if adm.cluster == nil || v.Namespace == "" {
+		return nil
+	}
+	for _, o := range b.view.objects {
+		isSource := v.record.Kind == record.KindSnapshot && o.Handle == v.record.Source.String()
+		if isSource && record.IndexOfHold(o.DeclaredHolds(), name) >= 0 && !slices.ContainsFunc(b.Steps, func(s Step) bool { return s.Volume.ID == o.Handle }) {
+			return problem.Refused.Errorf("%s has hold %s from PV %s, which it was taken of: lift it there too", v, name, o.Name)
+		}
+	}
+	holds, err := adm.cluster.NamespaceHolds(ctx, v.Namespace)
+	if record.IndexOfHold(holds, name) >= 0 {
+		return problem.Refused.Errorf("%s has hold %s from its namespace: run `kubectl annotate namespace %s %s%[2]s-` first", v, name, v.Namespace, kube.HoldPrefix)
+	}
+	return err
+}
+
+// Unhold lifts a hold, and wakes a delete that was waiting for that alone.
+func (adm *Admin) Unhold(ctx context.Context, v Volume, name string) (deleteGoesOn bool, err error) {
+	o := v.Object
+	if o != nil && record.IndexOfHold(o.DeclaredHolds(), name) >= 0 {
+		if err := adm.cluster.Lift(ctx, *o, name); err != nil {
+			return false, err
+		}
+	}
+	if _, err := adm.actOn(ctx, api.Request{Op: api.Unhold, Hold: record.NewHold(name, "").Name}, v); err != nil {
 		return false, err
 	}
-	if o := v.Object; o != nil && !v.bound() && o.Claimed() && (o.Policy == client.Delete || o.Reclaim != "" && o.Handle == "") {
+	if len(v.Holds()) == 1 && o != nil && !v.bound() && o.Claimed() && (o.Policy == client.Delete || o.Reclaim != "" && o.Handle == "") {
 		return true, adm.cluster.Touch(ctx, *o)
 	}
 	return false, nil

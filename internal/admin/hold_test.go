@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -44,7 +45,9 @@ func TestAHoldReachesAStaticPVOnlyIfItWouldStopSomething(t *testing.T) {
 			c.labels, c.claim, c.policy), "serve --recycle-pool=nas")
 		var asked []string
 		adm.pods[0].Down, adm.Transport = "", agentStub{adm.Transport, readyRecord(t, 1), &asked}
-		if _, err := adm.Hold(t.Context(), c.name, "why", "case 7"); !strings.HasPrefix(fmt.Sprint(asked, " ", err), c.want) {
+		b, err := adm.PlanHold(t.Context(), Selection{Names: []string{c.name}})
+		err = errors.Join(err, b.Incomplete(), b.Each(func(v Volume) error { return adm.Hold(t.Context(), v, record.Hold{Reason: "why"}, "case 7") }))
+		if !strings.HasPrefix(fmt.Sprint(asked, " ", err), c.want) {
 			t.Errorf("%+v: it asked %q, and gave %v", c, asked, err)
 		}
 	}

@@ -22,27 +22,69 @@ type RestoreOptions struct {
 	Replace bool
 }
 
-// Restore brings a deleted volume back, and in a cluster gives it a claim. Of it
-// and a delete in flight, exactly one succeeds. It can be run again.
-func (adm *Admin) Restore(ctx context.Context, name string, r RestoreOptions) (Volume, error) {
-	view, err := adm.Volumes(ctx)
-	if err != nil {
-		return Volume{}, err
-	}
-	v, err := adm.only(view, name, toRestore(adm.Matching(view, name)))
-	if err == nil {
-		err = v.restorable()
-	}
+// PlanRestore never chooses between two volumes that had the same claim.
+func (adm *Admin) PlanRestore(ctx context.Context, s Selection, r RestoreOptions) (Batch, error) {
 	switch {
-	case err != nil:
-	case adm.cluster != nil:
-		return adm.rebind(ctx, view, v, r)
-	case r != RestoreOptions{}:
-		err = problem.Invalid.Errorf("--claim and --replace-claim are for a cluster")
-	default:
-		_, err = adm.actOn(ctx, api.Request{Op: api.Restore}, v)
+	case r == RestoreOptions{}:
+	case adm.cluster == nil:
+		return Batch{}, problem.Invalid.Errorf("--claim and --replace-claim are for a cluster")
+	case !s.One():
+		return Batch{}, problem.Invalid.Errorf("--claim and --replace-claim are for one volume: name only that")
 	}
-	return v, err
+	b, err := adm.selectVolumes(ctx, s, func(view View, name string) (Volume, error) {
+		return adm.only(view, name, toRestore(adm.Matching(view, name)))
+	})
+	b.judge(func(v Volume) (string, error) {
+		if s.One() {
+			return "", adm.checkRestorable(v)
+		}
+		return adm.judgeRestore(b, v)
+	})
+	return b, err
+}
+
+func (v Volume) hasItsClaim() bool { return v.bound() && !v.Object.RetainedForRestore() }
+
+func (adm *Admin) judgeRestore(b Batch, v Volume) (passed string, refusal error) {
+	if v.hasItsClaim() {
+		return "it has its " + v.claimKind(), nil
+	}
+	sameClaim := func(u Volume) bool {
+		return u.ID != v.ID && u.Kind == v.Kind && u.Namespace == v.Namespace && u.Claim == v.Claim
+	}
+	// So a second run leaves alone the new volume that the first one set aside.
+	if slices.ContainsFunc(b.view.Volumes, func(u Volume) bool { return sameClaim(u) && u.hasItsClaim() && u.Created.Before(v.Created) }) {
+		return "an older one has its " + v.claimKind(), nil
+	}
+	for _, other := range b.Steps {
+		if u := other.Volume; sameClaim(u) && !u.hasItsClaim() && u.record.State == record.Ready {
+			return "", problem.Refused.Errorf("%s and %s had the same name: restore the one that you mean by itself", v, u.Name)
+		}
+	}
+	return "", adm.checkRestorable(v)
+}
+
+// Restore brings a deleted volume of a batch back, and in a cluster gives it a claim or a
+// VolumeSnapshot. Of it and a delete in flight, exactly one succeeds. It can be run again.
+func (adm *Admin) Restore(ctx context.Context, b Batch, v Volume, r RestoreOptions) (Volume, error) {
+	if adm.cluster == nil {
+		_, err := adm.actOn(ctx, api.Request{Op: api.Restore}, v)
+		return v, err
+	}
+	claim := record.Claim{Namespace: v.Namespace, Name: v.Claim}
+	if r.Claim != "" || claim.Name == "" {
+		var err error
+		if claim, err = client.ParseClaim(r.Claim, cmp.Or(v.Namespace, adm.Namespace)); err != nil {
+			return v, problem.Invalid.Errorf("--claim must name the %s that %s is to have: %w", v.claimKind(), v.Name, err)
+		}
+	}
+	if v.bound() && (claim.Namespace != v.Namespace || claim.Name != v.Claim) {
+		return v, problem.Refused.Errorf("%s is bound to %s %s/%s, so there is nothing to restore", v.Name, v.claimKind(), v.Namespace, v.Claim)
+	}
+	if v.record.Kind == record.KindSnapshot {
+		return adm.rebindSnapshot(ctx, v, claim)
+	}
+	return adm.rebind(ctx, b.view, v, claim, r.Replace)
 }
 
 // toRestore leaves out the volume of a claim that was made again. It never
@@ -51,7 +93,14 @@ func toRestore(found []Volume) []Volume {
 	if len(found) < 2 || slices.ContainsFunc(found, func(v Volume) bool { return v.hasRecord() && v.checkOurs() != nil }) {
 		return found
 	}
-	return slices.DeleteFunc(found, func(v Volume) bool { return v.bound() && !v.Object.RetainedForRestore() })
+	return slices.DeleteFunc(found, Volume.hasItsClaim)
+}
+
+func (adm *Admin) checkRestorable(v Volume) error {
+	if adm.cluster != nil && v.record.Kind == record.KindSnapshot && v.record.State == record.Ready {
+		return nil
+	}
+	return v.restorable()
 }
 
 func (v Volume) restorable() error {
@@ -66,22 +115,44 @@ func (v Volume) restorable() error {
 	return nil
 }
 
-func (adm *Admin) rebind(ctx context.Context, view View, v Volume, r RestoreOptions) (Volume, error) {
-	claim := record.Claim{Namespace: v.Namespace, Name: v.Claim}
-	if r.Claim != "" || claim.Name == "" {
-		var err error
-		if claim, err = client.ParseClaim(r.Claim, cmp.Or(v.Namespace, adm.Namespace)); err != nil {
-			return v, problem.Invalid.Errorf("--claim must name the claim that %s is to have: %w", v.Name, err)
-		}
+func (adm *Admin) rebindSnapshot(ctx context.Context, v Volume, name record.Claim) (Volume, error) {
+	if v.hasItsClaim() {
+		return v, nil
 	}
+	template := adm.template(v)
+	template.Record.Claim = name
+	o, err := adm.cluster.CreateContent(ctx, template) // from here on, no delete begins
+	if err != nil {
+		return v, err
+	}
+	if lost, err := adm.withdrawDelete(ctx, v, name); lost {
+		return v, errors.Join(err, adm.cluster.Remove(ctx, o))
+	} else if err != nil {
+		return v, fmt.Errorf("%w; %s is safe: run this again", err, v.Name)
+	}
+	if err := adm.cluster.BindContent(ctx, o); err != nil {
+		return v, fmt.Errorf("%w; the snapshot is safe, as content %s, and this can be run again", err, o.Name)
+	}
+	v.attach(o)
+	return v, nil
+}
+
+// withdrawDelete waits for a delete that is in flight, and reports whether that came first.
+func (adm *Admin) withdrawDelete(ctx context.Context, v Volume, claim record.Claim) (lost bool, err error) {
+	request := api.Request{Op: api.Restore}
+	if claim != v.record.Claim.Named() {
+		request.Claim = claim
+	}
+	_, err = adm.actOn(ctx, request, v)
+	return !errors.Is(err, kube.ErrDenied) && errors.Is(err, problem.Refused) || errors.Is(err, problem.NotFound), err
+}
+
+func (adm *Admin) rebind(ctx context.Context, view View, v Volume, claim record.Claim, replace bool) (Volume, error) {
 	in, err := adm.cluster.ExistingClaim(ctx, claim)
 	if err != nil {
 		return v, err
 	}
-	if v.bound() && (claim.Namespace != v.Namespace || claim.Name != v.Claim) {
-		return v, problem.Refused.Errorf("%s is bound to claim %s/%s, so there is nothing to restore", v.Name, v.Namespace, v.Claim)
-	}
-	newPV, err := adm.checkNewPV(ctx, view, v, in, r.Replace)
+	newPV, err := adm.checkNewPV(ctx, view, v, in, replace)
 	if err != nil {
 		return v, err
 	}
@@ -143,12 +214,7 @@ func (adm *Admin) protect(ctx context.Context, v Volume, claim record.Claim) (o 
 	if err != nil {
 		return o, err
 	}
-	request := api.Request{Op: api.Restore}
-	if had := v.record.Claim; claim.Namespace != had.Namespace || claim.Name != had.Name {
-		request.Claim = claim
-	}
-	_, err = adm.actOn(ctx, request, v)
-	switch lost := !errors.Is(err, kube.ErrDenied) && errors.Is(err, problem.Refused) || errors.Is(err, problem.NotFound); {
+	switch lost, err := adm.withdrawDelete(ctx, v, claim); {
 	case lost && v.Object == nil:
 		return o, errors.Join(err, adm.cluster.Remove(ctx, o))
 	case lost: // let the delete that won go on to its end

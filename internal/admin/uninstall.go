@@ -123,8 +123,8 @@ func purgeEntry(v Volume) PlanEntry {
 		f.Why = "made by installation " + v.Installation
 	case v.record.Kind == record.KindRecycled:
 		f.Why = "a PV that cleanslate did not make"
-	case v.record.Held():
-		f.Why = "on hold: " + v.Hold.Reason
+	case len(v.Holds()) > 0:
+		f.Why = "on hold: " + v.Holds()[0].Reason
 	case v.record.HalfImported():
 		f.Why, f.unfinished = "its import was interrupted: run that again", true
 	case len(v.twins) > 0:

@@ -46,6 +46,7 @@ type Volume struct {
 
 	Holders   []string       `json:"holders,omitempty"` // the nodes that use it
 	Hold      record.Hold    `json:"hold,omitzero"`
+	MoreHolds []record.Hold  `json:"moreHolds,omitempty"` // that came after Hold
 	GraceEnds time.Time      `json:"graceEnds,omitzero"`
 	Scrub     *Scrub         `json:"scrub,omitempty"`
 	Object    *client.Object `json:"object,omitempty"`
@@ -126,7 +127,7 @@ func fromRecord(p Pool, s record.Status) Volume {
 		Name: s.Name, ID: s.ID.String(), Kind: string(s.Kind), State: string(s.State), Namespace: s.Claim.Namespace, Claim: s.Claim.Name,
 		Pool: p.Name, Node: p.Node, Path: path.Join(record.DataDir, s.NameOnDisk), Installation: s.Installation,
 		Backing: s.Spec.Backing, Mode: string(s.Spec.Mode), FSType: s.Spec.FSType, Encrypted: s.Spec.Encrypted, SizeBytes: s.Size, Created: s.Created,
-		Hold: s.Hold, GraceEnds: s.GraceEnds, record: s.Record, pod: p.pod, remote: p.remote, hasNFSClients: p.hasNFSClients,
+		Hold: s.Hold, MoreHolds: s.MoreHolds, GraceEnds: s.GraceEnds, record: s.Record, pod: p.pod, remote: p.remote, hasNFSClients: p.hasNFSClients,
 		claims: append([]record.Claim{s.Claim}, s.EarlierClaims...), claimsUnknown: s.ClaimsUnknown,
 	}
 	switch {

@@ -78,23 +78,25 @@ func certificates(cmd *cobra.Command, adm *admin.Admin, f audit.Filter) (admin.V
 func (app App) newCertificatesList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list [VOLUME...]", Short: "List certificates, oldest first"}
 	output := newFormat(cmd)
-	list := func(view admin.View) error {
-		all, unreadable := audit.Read(view.Certificates)
-		return errors.Join(append(unreadable, render(cmd.OutOrStdout(), *output, all, func() {
-			if len(all) == 0 {
-				fmt.Fprintln(cmd.OutOrStdout(), "No certificates.")
-				return
-			}
-			t := newTable(cmd.OutOrStdout())
-			defer t.end()
-			t.row("FINISHED", "VOLUME", "CLAIM", "POOL", "OUTCOME", "ASSURANCE", "VERIFIED", "ID", "RESULT")
-			for _, c := range all {
-				t.row(timeText(c.Finished), orDash(c.Volume), claimText(c.Namespace, c.Claim), orDash(c.Pool), string(c.Outcome), c.AssuranceText(), display.Bytes(c.BytesVerified), c.ID, c.Verdict())
-			}
-		}))...)
-	}
+	list := func(view admin.View) error { return listCertificates(cmd, *output, view.Certificates) }
 	app.onFilter(cmd, func(adm *admin.Admin, f audit.Filter) error { return onCertificates(cmd, adm, f, list) })
 	return cmd
+}
+
+func listCertificates(cmd *cobra.Command, output format, files []audit.File) error {
+	all, unreadable := audit.Read(files)
+	return errors.Join(append(unreadable, render(cmd.OutOrStdout(), output, all, func() {
+		if len(all) == 0 {
+			fmt.Fprintln(cmd.OutOrStdout(), "No certificates.")
+			return
+		}
+		t := newTable(cmd.OutOrStdout())
+		defer t.end()
+		t.row("FINISHED", "VOLUME", "CLAIM", "POOL", "OUTCOME", "ASSURANCE", "VERIFIED", "ID", "RESULT")
+		for _, c := range all {
+			t.row(timeText(c.Finished), orDash(c.Volume), claimText(c.Namespace, c.Claim), orDash(c.Pool), string(c.Outcome), c.AssuranceText(), display.Bytes(c.BytesVerified), c.ID, c.Verdict())
+		}
+	}))...)
 }
 
 func showSigned(cmd *cobra.Command, output format, signed []byte) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -13,15 +14,22 @@ func addInstallation(cmd *cobra.Command) {
 }
 
 func (app App) newDelete() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete VOLUME", Short: "Scrub a volume that has no claim: a retained one, an orphan, or one in its grace period"}
-	output, yes := newFormat(cmd), YesFlag(cmd)
-	now := cmd.Flags().Bool("now", false, "do not wait for the grace period")
+	cmd := &cobra.Command{Use: "delete" + batchUse, Short: "Scrub volumes that have no claim: retained ones, orphans, or those in their grace period"}
+	output, now := newFormat(cmd), cmd.Flags().Bool("now", false, "do not wait for the grace period")
 	addInstallation(cmd)
-	app.onVolume(cmd, func(adm *admin.Admin, v admin.Volume) error {
-		if err := adm.CheckDelete(cmd.Context(), v, *now); err != nil {
-			return err
+	c := &batchCommand{
+		question: "Volumes and snapshots whose data will be destroyed",
+		plan: func(adm *admin.Admin, s admin.Selection) (admin.Batch, error) {
+			return adm.PlanDelete(cmd.Context(), s, *now)
+		},
+	}
+	c.run = func(adm *admin.Admin, b admin.Batch, one bool) error {
+		if !one {
+			files, err := adm.DeleteAll(cmd.Context(), b.ToDo(), *now)
+			return errors.Join(err, listCertificates(cmd, *output, files))
 		}
-		if err := Confirm(cmd, *yes, fmt.Sprintf("The data of %s will be destroyed.", v)); err != nil {
+		v := b.Steps[0].Volume
+		if err := Confirm(cmd, *c.yes, fmt.Sprintf("The data of %s will be destroyed.", v)); err != nil {
 			return err
 		}
 		signed, err := adm.Delete(cmd.Context(), v, *now)
@@ -29,7 +37,8 @@ func (app App) newDelete() *cobra.Command {
 			return err
 		}
 		return showSigned(cmd, *output, signed)
-	})
+	}
+	app.onBatch(cmd, c)
 	return cmd
 }
 

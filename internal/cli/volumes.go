@@ -124,7 +124,7 @@ func notes(v admin.Volume) string {
 			words = append(words, f.Code)
 		}
 	}
-	return strings.Join(words, ", ")
+	return strings.Join(slices.Compact(words), ", ")
 }
 
 func progressText(s admin.Scrub) string {

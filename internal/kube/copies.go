@@ -26,11 +26,10 @@ var copyResource = schema.GroupVersionResource{Group: "cleanslate.io", Version: 
 
 // The labels of an ErasureCertificate. An id or a name may be too long for a label, so those are hashed.
 const (
-	copyNamespaceLabel = Prefix + "namespace"
-	copyKindLabel      = Prefix + "kind"
-	copyPoolLabel      = Prefix + "pool-identity"
-	copyIDLabel        = Prefix + "id-hash"
-	copyVolumeLabel    = Prefix + "volume-hash"
+	copyKindLabel   = Prefix + "kind"
+	copyPoolLabel   = Prefix + "pool-identity"
+	copyIDLabel     = Prefix + "id-hash"
+	copyVolumeLabel = Prefix + "volume-hash"
 )
 
 // Copy is an ErasureCertificate: a certificate that the cluster has a copy of.
@@ -81,7 +80,7 @@ func NewCopy(f audit.File, keys []ed25519.PublicKey, poolIdentity, fileName stri
 		o.Spec.PublicKey = string(certificate.EncodePublic(key))
 	}
 	for label, value := range map[string]string{
-		copyNamespaceLabel: c.Namespace, copyKindLabel: c.Kind, copyPoolLabel: poolIdentity, copyIDLabel: labelHash(c.ID), copyVolumeLabel: labelHash(c.Volume),
+		NamespaceLabel: c.Namespace, copyKindLabel: c.Kind, copyPoolLabel: poolIdentity, copyIDLabel: labelHash(c.ID), copyVolumeLabel: labelHash(c.Volume),
 	} {
 		if fitsLabel(value) {
 			o.Labels[label] = value
@@ -199,7 +198,7 @@ func (c Copies) List(ctx context.Context, f audit.Filter) ([]Copy, error) {
 		among := " in (" + strings.Join(hashes, ",") + ")"
 		return c.list(ctx, copyIDLabel+among, copyVolumeLabel+among+","+copyIDLabel+strings.Replace(among, "in", "notin", 1))
 	case fitsLabel(f.Namespace):
-		return c.list(ctx, copyNamespaceLabel+"="+f.Namespace)
+		return c.list(ctx, NamespaceLabel+"="+f.Namespace)
 	}
 	return c.list(ctx, "")
 }

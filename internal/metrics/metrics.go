@@ -41,6 +41,7 @@ type lastEvent struct {
 	what volume.Happening
 	pool string
 	when time.Time
+	held bool
 }
 
 // recycleBlocked is an event type that exists only in this package.
@@ -95,6 +96,8 @@ func New(pools []string, scrubs func() []volume.Running) *Metrics {
 		now("scrubs_queued", "Scrubs that wait for their turn.", func() float64 { return m.load(pool).queued })
 		now("oldest_scrub_age_seconds", "Age of the oldest running or queued scrub.", func() float64 { return m.load(pool).oldest })
 		now("deletes_waiting", "Deletes that a hold or a grace period keeps back.", func() float64 { return count(m, m.latest, pool, volume.DeleteWaits) })
+		now("deletes_held", "Those of deletes_waiting that are on hold.", func() float64 { return m.waiting(pool, true) })
+		now("deletes_in_grace", "Those of deletes_waiting that only a grace period keeps back.", func() float64 { return m.waiting(pool, false) })
 		now("scrubs_failing", "Scrubs whose last attempt failed.", func() float64 { return count(m, m.latest, pool, volume.ScrubFailed) })
 		now("recycles_blocked", "Released PVs that keep their data because the recycler may not scrub them.", func() float64 { return count(m, m.blocked, pool, recycleBlocked) })
 		now("stale_volumes", "Volumes still attached here after their lock was lost.", func() float64 { return count(m, m.latest, pool, volume.LockLost) })
@@ -121,14 +124,14 @@ func (m *Metrics) Copied(pool string, ok bool) {
 func (m *Metrics) RecycleBlocked(pool, pv string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.blocked[pv] = lastEvent{recycleBlocked, pool, time.Now()}
+	m.blocked[pv] = lastEvent{what: recycleBlocked, pool: pool, when: time.Now()}
 }
 
 // observeRecycled also records a refusal that came after the recycler stopped waiting.
 func (m *Metrics) observeRecycled(e volume.Event) {
 	switch {
 	case e.What == volume.ScrubFailed && errors.Is(e.Err, problem.Refused):
-		m.blocked[e.Record.Name] = lastEvent{recycleBlocked, e.Pool, time.Now()}
+		m.blocked[e.Record.Name] = lastEvent{what: recycleBlocked, pool: e.Pool, when: time.Now()}
 	case e.What == volume.Released, e.What == volume.ScrubAdvanced && e.Bytes > 0:
 		delete(m.blocked, e.Record.Name)
 	}
@@ -142,7 +145,9 @@ func (m *Metrics) Observe(e volume.Event) {
 		m.observeRecycled(e)
 	}
 	switch e.What {
-	case volume.ScrubStarted, volume.ScrubPaused: // a failed scrub counts as failing until it advances
+	case volume.HoldPlaced, volume.HoldLifted, volume.GraceCut: // the delete is tried again, and tells what it waits for then
+		return
+	case volume.Restored, volume.ScrubStarted, volume.ScrubPaused: // a failed scrub counts as failing until it advances
 		if m.latest[e.Record.ID].what == volume.DeleteWaits {
 			delete(m.latest, e.Record.ID)
 		}
@@ -167,7 +172,7 @@ func (m *Metrics) Observe(e volume.Event) {
 			m.lostLocks.WithLabelValues(e.Pool).Inc()
 		}
 	}
-	m.latest[e.Record.ID] = lastEvent{e.What, e.Pool, time.Now()}
+	m.latest[e.Record.ID] = lastEvent{e.What, e.Pool, time.Now(), e.Record.Held()}
 }
 
 // count returns how many of a pool's events are of one type, and drops expired events.
@@ -182,6 +187,25 @@ func count[K comparable](m *Metrics, all map[K]lastEvent, pool string, what volu
 		}
 	}
 	return n
+}
+
+func (m *Metrics) waiting(pool string, held bool) (n float64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, last := range m.latest {
+		if last.pool == pool && last.what == volume.DeleteWaits && last.held == held && time.Since(last.when) <= ttl(last.what) {
+			n++
+		}
+	}
+	return n
+}
+
+// WatchDeadline adds the series that tell whether erasures keep a deadline.
+func (m *Metrics) WatchDeadline(deadline time.Duration, overdue func(time.Duration) int) {
+	f := promauto.With(prometheus.WrapRegistererWithPrefix("cleanslate_", m.registry))
+	f.NewGauge(prometheus.GaugeOpts{Name: "erasure_deadline_seconds", Help: "How long after a delete its erasure is overdue."}).Set(deadline.Seconds())
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "erasures_overdue", Help: "Deleted volumes and snapshots, in the whole cluster, that are past that deadline and wait for no hold or grace period."},
+		func() float64 { return float64(overdue(deadline)) })
 }
 
 type load struct{ running, queued, oldest float64 }

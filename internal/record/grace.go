@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// NoGrace is the GraceSeconds of a class that opts out of the driver's period.
+const NoGrace = -1
+
 // GraceEnd returns when the grace period ends, or would end if a delete started it
 // now. It is zero if there is none. driverDefault applies to a volume whose class
 // set no period.

@@ -53,8 +53,8 @@ type Spec struct {
 	FSType       string                `json:"fsType,omitempty"` // set exactly when a device carries a filesystem
 	Erase        Erase                 `json:"erase"`
 	MinAssurance certificate.Assurance `json:"minAssurance,omitempty"`
-	Permissions  uint32                `json:"permissions"` // of the volume's root, as chmod(2) takes them
-	GraceSeconds int64                 `json:"graceSeconds,omitempty"`
+	Permissions  uint32                `json:"permissions"`            // of the volume's root, as chmod(2) takes them
+	GraceSeconds int64                 `json:"graceSeconds,omitempty"` // 0 for the driver's period, or NoGrace
 	Encrypted    bool                  `json:"encrypted,omitempty"`
 }
 
@@ -92,7 +92,8 @@ type Record struct {
 	Cut       Cut  `json:"cut,omitzero"`
 
 	Foreign   Foreign   `json:"foreign,omitzero"`
-	Hold      Hold      `json:"hold,omitzero"`
+	Hold      Hold      `json:"hold,omitzero"` // the oldest, and the only one that the baseline release knows
+	MoreHolds []Hold    `json:"moreHolds,omitempty"`
 	GraceEnds time.Time `json:"graceEnds,omitzero"`
 	Scrub     Scrub     `json:"scrub,omitzero"`
 }
@@ -127,12 +128,6 @@ type Foreign struct {
 	MountOptions []string `json:"mountOptions,omitempty"`
 	PVUID        string   `json:"pvUID,omitempty"`
 	RemoveRoot   bool     `json:"removeRoot,omitempty"` // the PV goes, and its directory with it
-}
-
-// Hold keeps a volume from being deleted.
-type Hold struct {
-	Reason string    `json:"reason"`
-	Since  time.Time `json:"since"`
 }
 
 // Scrub is how far a delete has come.

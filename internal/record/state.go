@@ -31,9 +31,6 @@ func (r Record) CheckReady() error {
 	}
 }
 
-// Held reports whether a hold keeps the volume from being deleted.
-func (r Record) Held() bool { return r.Hold.Reason != "" }
-
 // HalfImported reports whether an import was interrupted.
 func (r Record) HalfImported() bool { return r.Phase() == PhaseImporting }
 

@@ -77,7 +77,7 @@ func (l *Lifecycle) admitClaim(ctx context.Context, v *Volume, target string) er
 // volume's certificate counts for it. A volume that has ended needs no note.
 func (l *Lifecycle) NoteClaim(ctx context.Context, id record.ID, claim record.Claim) error {
 	_, err := withVolume(ctx, l, id, func(v *Volume) (struct{}, error) { return struct{}{}, pastClaims.Add(v, claim.Named()) })
-	if errors.Is(err, errNoRecord) || errors.Is(err, errUnknownPool) {
+	if errors.Is(err, errNoRecord) || errors.Is(err, ErrUnknownPool) {
 		return nil
 	}
 	return err

@@ -29,7 +29,8 @@ type Class struct {
 	Erase        record.Erase
 	MinAssurance certificate.Assurance
 	Permissions  uint32
-	Grace        time.Duration
+	Grace        time.Duration // 0 leaves it to the driver
+	NoGrace      bool
 	Encrypted    bool
 
 	// These two come from the provisioner.
@@ -81,8 +82,11 @@ func (c *Class) set(key, value string) (err error) {
 		}
 		c.Permissions = uint32(mode)
 	case "gracePeriod":
+		if c.NoGrace = strings.EqualFold(value, "none"); c.NoGrace {
+			return nil
+		}
 		if c.Grace, err = time.ParseDuration(value); err != nil || !record.ValidGrace(c.Grace) {
-			return problem.Invalid.Errorf("gracePeriod is %.64q: write a time of up to a year in hours, minutes or seconds, such as 72h", value)
+			return problem.Invalid.Errorf("gracePeriod is %.64q: write a time of up to a year in hours, minutes or seconds, such as 72h, or none", value)
 		}
 	case sidecarPrefix + "pvc/namespace":
 		c.Claim.Namespace = value

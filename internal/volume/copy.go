@@ -65,7 +65,7 @@ func (l *Lifecycle) source(ctx context.Context, into OpenPool, id record.ID) (re
 	switch {
 	case err == nil:
 		return record.Record{}, problem.Invalid.Errorf("the source is in pool %s, and a copy stays in its source's pool: use a class with pool: %[1]s", p.Config.Name)
-	case errors.Is(err, errUnknownPool) && !into.Remote:
+	case errors.Is(err, ErrUnknownPool) && !into.Remote:
 		// NoSpace is the one answer that has the claim scheduled again.
 		return record.Record{}, problem.NoSpace.Errorf("source %s is not on node %s, and a copy stays on its source's node: schedule the pod on the one that `kubectl cleanslate volumes %[1]s` shows", id, l.o.Node)
 	}
@@ -81,6 +81,24 @@ func (p *Pool) takeCopyTurn(ctx context.Context) (done func(), err error) {
 	}
 }
 
+// takeSourceTurn queues this process's copies of one idle volume, as each locks it alone.
+// Told to retry, they would back off for minutes.
+func (l *Lifecycle) takeSourceTurn(ctx context.Context, from *Volume) (done func(), err error) {
+	id, mine := from.ID, make(chan struct{})
+	for from.Kind != record.KindSnapshot { // whose lock copies share
+		theirs, taken := l.sources.LoadOrStore(id, mine)
+		if !taken {
+			return func() { l.sources.Delete(id); close(mine) }, nil
+		}
+		select {
+		case <-theirs.(chan struct{}):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return func() {}, nil
+}
+
 func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, c SnapshotClass) (hasData bool, err error) {
 	from, err := v.Pool.byID(v.Source)
 	if err != nil {
@@ -92,7 +110,13 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, c Snaps
 			return l.askForCut(ctx, v, from, cutter, node)
 		}
 	}
-	done, err := v.Pool.takeCopyTurn(ctx) // before the source's lock, so that no pod waits behind other copies
+	// Both before the source's lock, so that no pod waits behind other copies.
+	sourceDone, err := l.takeSourceTurn(ctx, from)
+	if err != nil {
+		return false, err
+	}
+	defer sourceDone()
+	done, err := v.Pool.takeCopyTurn(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -172,7 +196,7 @@ func (l *Lifecycle) refuseInUse(to, from *Volume, c SnapshotClass, inUse error) 
 }
 
 // checkCanBegin returns what would stop a copy at its start.
-func (l *Lifecycle) checkCanBegin(v *Volume, c SnapshotClass) error {
+func (l *Lifecycle) checkCanBegin(ctx context.Context, v *Volume, c SnapshotClass) error {
 	from, err := v.Pool.byID(v.Source)
 	if err != nil {
 		return err
@@ -181,6 +205,11 @@ func (l *Lifecycle) checkCanBegin(v *Volume, c SnapshotClass) error {
 	if _, cut := l.publisher(from); can[Cutter](from) && cut == record.CutPossible {
 		return checkCopyable(v, from)
 	}
+	done, err := l.takeSourceTurn(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer done()
 	locked, err := l.lockSource(v, from, c)
 	pool.Unlock(locked)
 	return err
@@ -190,7 +219,7 @@ func (l *Lifecycle) checkCanBegin(v *Volume, c SnapshotClass) error {
 // for room, so it holds neither the source's lock nor a place among the copies.
 func (l *Lifecycle) scrubInterruptedCopy(ctx context.Context, j *job.Job, v *Volume, b Backing, c SnapshotClass) error {
 	// A copy that cannot begin again is left for rollBack, whose scrub has a certificate.
-	if err := l.checkCanBegin(v, c); err != nil {
+	if err := l.checkCanBegin(ctx, v, c); err != nil {
 		return err
 	}
 	if err := l.eraseStore(ctx, j, v); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
@@ -31,6 +32,14 @@ const (
 	afterGrace timing = "after grace"
 	atOnce     timing = "at once"
 )
+
+// under returns the timing of a claim's delete. An order to erase counts only for the claim that it names.
+func (t timing) under(orders record.Orders, claim record.Claim) timing {
+	if orders.EraseNow && orders.Claim == claim {
+		return atOnce
+	}
+	return t
+}
 
 // Delete scrubs a volume and releases it, and returns nil only once its
 // certificate is durable. If ctx ends before that, the scrub goes on and the
@@ -138,7 +147,11 @@ func (l *Lifecycle) lockAndErase(ctx context.Context, j *job.Job, v *Volume, e E
 			return err
 		}
 	}
-	if err := checkWaiting(v.Record, when); err != nil {
+	orders, err := l.takeOrders(ctx, v)
+	if err != nil {
+		return err
+	}
+	if err := checkWaiting(v.Record, when.under(orders, orders.Claim)); err != nil {
 		return err
 	}
 	locked, err := l.lockToErase(v)
@@ -146,7 +159,7 @@ func (l *Lifecycle) lockAndErase(ctx context.Context, j *job.Job, v *Volume, e E
 		return err
 	}
 	defer pool.Unlock(locked)
-	if err := l.beginErase(ctx, v, when); err != nil || !v.needsScrub() {
+	if err := l.beginErase(ctx, v, when, orders); err != nil || !v.needsScrub() {
 		return err
 	}
 	j.Report(scrubStatus(v.Record, v.Scrub.Progress()))
@@ -160,7 +173,7 @@ func checkWaiting(r record.Record, when timing) error {
 	case r.Phase().Deleting():
 		return nil
 	case r.Held():
-		return problem.Refused.Errorf("%s is on hold (%q), so %w: `kubectl cleanslate unhold %s` lets it go on", r, r.Hold.Reason, ErrWaiting, r.Name)
+		return problem.Refused.Errorf("%s is on hold (%q), so %w: `kubectl cleanslate %s` lets it go on", r, r.Hold.Reason, ErrWaiting, strings.Join(r.Hold.LiftCommand(r.Name), " "))
 	case when == afterGrace && time.Now().Before(r.GraceEnds):
 		return problem.Refused.Errorf("%s is in its grace period, so %w until %s: `kubectl cleanslate restore %s` brings it back, and `kubectl cleanslate delete %[4]s --now` scrubs it at once",
 			r, ErrWaiting, r.GraceEnds.Format(time.RFC3339), r.Name)
@@ -169,7 +182,7 @@ func checkWaiting(r record.Record, when timing) error {
 }
 
 // beginErase records the intent to scrub, or starts the grace period. The lock is held.
-func (l *Lifecycle) beginErase(ctx context.Context, v *Volume, when timing) (err error) {
+func (l *Lifecycle) beginErase(ctx context.Context, v *Volume, when timing, orders record.Orders) (err error) {
 	var claim record.Claim
 	if v.State == record.Ready && l.o.BeforeDelete != nil {
 		if claim, err = l.o.BeforeDelete(ctx, v.Record); err != nil {
@@ -179,9 +192,10 @@ func (l *Lifecycle) beginErase(ctx context.Context, v *Volume, when timing) (err
 	if err := v.rememberClaim(claim); err != nil {
 		return err
 	}
-	now := time.Now().UTC()
+	now, when, cut := time.Now().UTC(), when.under(orders, claim), false
 	err = v.update(func(r *record.Record) error {
 		r.TakeClaim(claim)
+		cut = when == atOnce && r.InGrace(now, l.o.Grace)
 		if when == afterGrace && !r.Held() {
 			r.GraceEnds = r.GraceEnd(now, l.o.Grace)
 		}
@@ -207,6 +221,9 @@ func (l *Lifecycle) beginErase(ctx context.Context, v *Volume, when timing) (err
 	if err == nil && !v.Phase().Deleting() {
 		// The grace period may have run out this very moment.
 		return cmp.Or(checkWaiting(v.Record, when), problem.InProgress.Errorf("the grace period of %s has just ended: retry", v))
+	}
+	if err == nil && cut {
+		l.emit(v, Event{What: GraceCut})
 	}
 	return err
 }

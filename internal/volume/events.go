@@ -15,6 +15,10 @@ type Happening string
 
 const (
 	DeleteWaits   Happening = "DeleteWaits"   // on a hold or a grace period; Err says which
+	HoldPlaced    Happening = "HoldPlaced"    // with Hold
+	HoldLifted    Happening = "HoldLifted"    // with Hold
+	Restored      Happening = "Restored"      // its delete no longer counts
+	GraceCut      Happening = "GraceCut"      // it is erased ahead of its deadline
 	ScrubStarted  Happening = "ScrubStarted"  // or resumed
 	ScrubAdvanced Happening = "ScrubAdvanced" // at each checkpoint
 	ScrubPaused   Happening = "ScrubPaused"   // Err says why
@@ -30,6 +34,7 @@ type Event struct {
 	Record record.Record
 
 	Err         error
+	Hold        record.Hold
 	Bytes       int64 // verified since the last ScrubAdvanced
 	Certificate certificate.Certificate
 	Targets     []string // that a lost lock leaves stranded
@@ -47,6 +52,8 @@ func (l *Lifecycle) observe(e Event) {
 	case e.What == ScrubAdvanced || e.Repeated:
 	case e.What == ScrubFailed || e.What == LockLost:
 		klog.ErrorS(e.Err, "Volume needs attention", about...)
+	case e.What == HoldPlaced || e.What == HoldLifted:
+		klog.InfoS("Volume's holds changed", append(about, "hold", e.Hold.Called(), "holds", record.HoldNames(e.Record.Holds()))...)
 	case e.Err != nil:
 		klog.InfoS("Volume waits", append(about, "reason", e.Err.Error())...)
 	default:

@@ -34,9 +34,12 @@ func during(t *testing.T, want error, step func() error) func(time.Time) bool {
 func TestACertificateTellsOfTheFirstRequestAndEachHoldButNoReason(t *testing.T) {
 	r := newRebound(t, 0)
 	hold := func(reference string) func() error {
-		return func() error { _, err := r.Hold(t.Context(), r.id, "they are being sued", reference); return err }
+		return func() error {
+			_, err := r.Hold(t.Context(), r.id, record.Hold{Reason: "they are being sued"}, reference)
+			return err
+		}
 	}
-	lift := func() error { _, err := r.Unhold(t.Context(), r.id); return err }
+	lift := func() error { _, err := r.Unhold(t.Context(), r.id, record.ManualHold); return err }
 	first := during(t, nil, hold("case 7"))
 	asked := during(t, volume.ErrWaiting, r.delete)
 	during(t, nil, hold("")) // a new reason keeps the hold and its reference
@@ -105,10 +108,10 @@ func TestACertificateCountsAttemptsAndNamesEachKindOfErrorOnceWithoutItsText(t *
 
 func TestADamagedHistoryStopsNoDeleteAndIsStated(t *testing.T) {
 	r := newRebound(t, 0)
-	must(r.Hold(t.Context(), r.id, "why", "case 7"))
+	must(r.Hold(t.Context(), r.id, record.Hold{Reason: "why"}, "case 7"))
 	notes := must(filepath.Glob(filepath.Join(r.handle.Root, record.StateDir, "records", "*", "fact-history-*")))
 	during(t, nil, func() error { return os.Truncate(notes[0], 3) })
-	must(r.Unhold(t.Context(), r.id))
+	must(r.Unhold(t.Context(), r.id, record.ManualHold))
 	during(t, nil, r.delete)
 	if c := r.certificate(); !c.HistoryIncomplete || len(c.Holds) != 1 {
 		t.Errorf("the history is %+v", c.History)

@@ -71,6 +71,8 @@ type Options struct {
 	// BeforeDelete, if set, can refuse to let a scrub start. Otherwise it gives
 	// the claim that was really bound, or the zero Claim.
 	BeforeDelete func(context.Context, record.Record) (record.Claim, error)
+	// Orders, if set, reads what the cluster's annotations ask for a volume now.
+	Orders func(context.Context, record.Record) (record.Orders, error)
 	// Identify, if set, returns the name and the claim that the cluster has for a
 	// volume, or leaves them empty. The record may have only its id.
 	Identify func(context.Context, record.Record) (name string, claim record.Claim, err error)
@@ -96,6 +98,7 @@ type Lifecycle struct {
 	scrubs map[record.ID]runningScrub
 
 	publishing sync.Map // the targets that a publish is working on
+	sources    sync.Map // by id, a channel that is closed when the copy of that volume ends
 }
 
 // New returns a Lifecycle. It does no I/O, and starts or resumes no scrub.
@@ -153,8 +156,8 @@ func (l *Lifecycle) PoolNamed(name string) (*Pool, error) {
 	return nil, problem.Invalid.Errorf("there is no pool %.64q: set pool to one of %s", name, strings.Join(names, ", "))
 }
 
-// errUnknownPool marks an id that may well be good on another node.
-var errUnknownPool = errors.New("no pool here has that identity")
+// ErrUnknownPool marks an id that may well be good on another node.
+var ErrUnknownPool = errors.New("no pool here has that identity")
 
 // poolOf finds the pool of an id. It reads the pins and not the pools, so that a
 // pool that hangs holds up no other.
@@ -189,7 +192,7 @@ func (l *Lifecycle) poolOf(ctx context.Context, id record.ID) (*Pool, error) {
 
 func (l *Lifecycle) unknownPool(id record.ID) error {
 	return problem.Refused.Errorf("volume %s belongs to pool %s, and on node %s %w: bring its disk or export back, or if that is lost for good, run `kubectl cleanslate abandon` on its PV",
-		id, id.PoolIdentity(), l.o.Node, errUnknownPool)
+		id, id.PoolIdentity(), l.o.Node, ErrUnknownPool)
 }
 
 // handleOf opens the pool that holds a volume.

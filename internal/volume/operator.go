@@ -4,75 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
-	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
-
-// Hold keeps every delete from the volume until Unhold. It fails once a scrub has
-// begun, so of an operator and a delete that race, exactly one has their way.
-// Its certificate will show the reference, which may be empty, and never the reason.
-func (l *Lifecycle) Hold(ctx context.Context, id record.ID, reason, reference string) (record.Record, error) {
-	if err := cmp.Or(record.CheckReason(reason), record.CheckReference(reference)); err != nil {
-		return record.Record{}, err
-	}
-	return withVolume(ctx, l, id, func(v *Volume) (record.Record, error) {
-		err := v.update(func(r *record.Record) error {
-			r.Hold = record.Hold{Reason: reason, Since: cmp.Or(r.Hold.Since, time.Now().UTC())}
-			return r.CheckReady()
-		})
-		if err != nil {
-			return v.Record, err
-		}
-		if err := history.Add(v, moment{What: holdPlaced, At: time.Now().UTC(), Since: v.Hold.Since, Reference: reference}); err != nil {
-			return v.Record, fmt.Errorf("the hold is in place, but not yet noted for the certificate, so run this again: %w", err)
-		}
-		return v.Record, nil
-	})
-}
-
-// Unhold lets deletes through again. It starts none.
-func (l *Lifecycle) Unhold(ctx context.Context, id record.ID) (record.Record, error) {
-	return withVolume(ctx, l, id, func(v *Volume) (record.Record, error) {
-		err := v.liftHold()
-		if durable.Full(err) { // perhaps of this volume's data, whose delete the hold keeps back
-			return l.updateWithSpare(v, (*Volume).liftHold)
-		}
-		return v.Record, err
-	})
-}
-
-func (v *Volume) liftHold() error {
-	return v.update(func(r *record.Record) error {
-		if err := r.CheckReady(); err != nil || !r.Held() {
-			return err
-		}
-		lifted := moment{What: holdLifted, At: time.Now().UTC(), Since: r.Hold.Since}
-		r.Hold = record.Hold{}
-		return history.Add(v, lifted) // first, as the record is about to forget the hold
-	})
-}
-
-// updateWithSpare changes the record of an idle volume in a pool that is full.
-func (l *Lifecycle) updateWithSpare(v *Volume, change func(*Volume) error) (record.Record, error) {
-	if _, err := v.backing(); err != nil {
-		return v.Record, err
-	}
-	locked, err := l.lockToErase(v)
-	if err != nil {
-		return v.Record, fmt.Errorf("pool %s is full, and %w", v.Pool.Name, err)
-	}
-	defer pool.Unlock(locked)
-	v = v.withSpare()
-	defer v.regainSpare()
-	err = change(v)
-	return v.Record, err
-}
 
 // Restore clears the grace period, so that a later delete has a whole one again.
 // While a delete is in flight it returns InProgress, so once it has succeeded,
@@ -80,25 +18,45 @@ func (l *Lifecycle) updateWithSpare(v *Volume, change func(*Volume) error) (reco
 // place of the volume's.
 func (l *Lifecycle) Restore(ctx context.Context, id record.ID, claim record.Claim) (record.Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (record.Record, error) {
-		err := v.CheckReady()
-		if err == nil {
-			err = v.lockWork()
+		err := l.restore(v, claim)
+		return v.Record, err
+	})
+}
+
+// NoteBound is Restore for a delete that was undone in the cluster: it acts only
+// if a delete waits, and this claim is not the one that asked for it.
+func (l *Lifecycle) NoteBound(ctx context.Context, id record.ID, claim record.Claim) (record.Record, error) {
+	return withVolume(ctx, l, id, func(v *Volume) (_ record.Record, err error) {
+		all, _ := history.Of(v)
+		waits := !v.GraceEnds.IsZero() || !standingRequest(all).IsZero()
+		if waits && v.State == record.Ready && v.Claim.UID != "" && v.Claim.UID != claim.UID {
+			err = l.restore(v, claim)
 		}
-		if err == nil {
-			err = v.rememberClaim(claim)
-		}
-		if err == nil {
-			err = v.withdrawRequest()
-		}
-		if err != nil {
-			return v.Record, err
-		}
+		return v.Record, err
+	})
+}
+
+func (l *Lifecycle) restore(v *Volume, claim record.Claim) error {
+	err := v.CheckReady()
+	if err == nil {
+		err = v.lockWork()
+	}
+	if err == nil {
+		err = v.rememberClaim(claim)
+	}
+	if err == nil {
+		err = v.withdrawRequest()
+	}
+	if err == nil {
 		err = v.update(func(r *record.Record) error {
 			r.GraceEnds, r.Claim = time.Time{}, cmp.Or(claim, r.Claim)
 			return r.CheckReady()
 		})
-		return v.Record, err
-	})
+	}
+	if err == nil {
+		l.emit(v, Event{What: Restored})
+	}
+	return err
 }
 
 // EndGrace lets the next delete scrub at once, unless there is a hold. It is for
@@ -110,6 +68,7 @@ func (l *Lifecycle) EndGrace(ctx context.Context, id record.ID) (record.Record, 
 		if err := l.followClaim(ctx, v); err != nil { // or its delete would begin a new period
 			return v.Record, err
 		}
+		cut := v.InGrace(time.Now(), l.o.Grace)
 		err := v.update(func(r *record.Record) error {
 			if r.State == record.Ready && !r.Held() && !r.GraceEnd(time.Now(), l.o.Grace).IsZero() {
 				if err := v.noteGraceCut(*r, time.Now().UTC(), l.o.Grace); err != nil {
@@ -120,6 +79,9 @@ func (l *Lifecycle) EndGrace(ctx context.Context, id record.ID) (record.Record, 
 			}
 			return checkWaiting(*r, afterGrace)
 		})
+		if err == nil && cut {
+			l.emit(v, Event{What: GraceCut})
+		}
 		return v.Record, err
 	})
 }
@@ -156,6 +118,9 @@ func (l *Lifecycle) abandon(ctx context.Context, id record.ID, reason string) ([
 			defer pool.Unlock(locked)
 		}
 		if err := l.followClaim(ctx, v); err != nil {
+			return nil, err
+		}
+		if _, err := l.takeOrders(ctx, v); err != nil {
 			return nil, err
 		}
 		if _, err := v.earlierClaims(); err != nil { // the release would fail on it, past the point of no return

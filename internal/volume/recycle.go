@@ -46,30 +46,46 @@ func (l *Lifecycle) Enter(ctx context.Context, poolName string, t Tenancy) (reco
 	return r, err
 }
 
+// Entered reads the record of a tenancy, and makes none.
+func (l *Lifecycle) Entered(ctx context.Context, poolName string, t Tenancy) (record.Record, error) {
+	_, r, err := l.draftTenancy(ctx, poolName, t)
+	if err != nil {
+		return r, err
+	}
+	return l.Get(ctx, r.ID)
+}
+
 func (l *Lifecycle) enter(ctx context.Context, poolName string, t Tenancy) (*Pool, record.ID, error) {
-	p, err := l.PoolNamed(poolName)
+	handle, r, err := l.draftTenancy(ctx, poolName, t)
 	if err != nil {
 		return nil, record.ID{}, err
+	}
+	return handle.Pool, r.ID, l.jobs.Join(ctx, job.Task{
+		Key: "enter " + r.ID.String(), As: handle.As, Status: handle.ErrNoAnswer(),
+		Work: func(ctx context.Context, j *job.Job) error { return l.ensureRecord(ctx, j, handle, r) },
+	})
+}
+
+func (l *Lifecycle) draftTenancy(ctx context.Context, poolName string, t Tenancy) (handle OpenPool, r record.Record, err error) {
+	p, err := l.PoolNamed(poolName)
+	if err != nil {
+		return handle, r, err
 	}
 	installation, err := l.o.Installation(ctx)
 	if err != nil {
-		return nil, record.ID{}, err
+		return handle, r, err
 	}
-	handle, err := p.open(ctx)
-	if err != nil {
-		return nil, record.ID{}, err
+	if handle, err = p.open(ctx); err != nil {
+		return handle, r, err
 	}
-	r := record.Record{
+	r = record.Record{
 		Kind: record.KindRecycled, Name: t.PV, Installation: installation, State: record.Ready, Created: time.Now().UTC(),
 		Claim: t.Claim, Size: t.Size, Foreign: t.Foreign,
 		Spec: record.Spec{Backing: l.o.Recycler.Name(), Mode: record.Filesystem, Erase: record.EraseOverwrite},
 	}
 	r.ID = record.RecycledID(handle.Identity, r)
 	r.NameOnDisk = record.NameOnDisk(r.ID, r.Name, r.Claim)
-	return p, r.ID, l.jobs.Join(ctx, job.Task{
-		Key: "enter " + r.ID.String(), As: handle.As, Status: p.ErrNoAnswer(),
-		Work: func(ctx context.Context, j *job.Job) error { return l.ensureRecord(ctx, j, handle, r) },
-	})
+	return handle, r, nil
 }
 
 // ensureRecord gives a tenancy its record, unless it has one or its end still holds. A

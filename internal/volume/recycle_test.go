@@ -153,12 +153,12 @@ func TestAHoldAheadOfItsReleaseKeepsTheRecyclerFromAPV(t *testing.T) {
 	pv := b.usedPV("pv", "nas")
 	pv.Foreign.RemoveRoot = true
 	id := must(b.Enter(t.Context(), "", pv)).ID
-	must(b.Hold(t.Context(), id, "why", "case 7"))
+	must(b.Hold(t.Context(), id, record.Hold{Reason: "why"}, "case 7"))
 	pv.Foreign.RemoveRoot = false // its label has been changed meanwhile
 	if _, err := b.Recycle(t.Context(), "", pv); !errors.Is(err, volume.ErrWaiting) || string(must(os.ReadFile(filepath.Join(pv.Foreign.Path, "file")))) != "data" {
 		t.Fatalf("under the hold it gave %v", err)
 	}
-	must(b.Unhold(t.Context(), id))
+	must(b.Unhold(t.Context(), id, record.ManualHold))
 	if c := must(b.Recycle(t.Context(), "", pv)); c.ID != id.String() || len(c.Holds) != 1 || c.Media[0].Server != "nas" || len(must(os.ReadDir(pv.Foreign.Path))) > 0 {
 		t.Errorf("the certificate is %+v", c)
 	}

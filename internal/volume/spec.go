@@ -18,6 +18,9 @@ func (p *Pool) choose(c Class, uses []Target) (Backing, record.Spec, error) {
 		Mode: record.Filesystem, Erase: c.Erase, MinAssurance: c.MinAssurance, Permissions: c.Permissions,
 		GraceSeconds: int64((c.Grace + time.Second - 1) / time.Second), Encrypted: c.Encrypted,
 	}
+	if c.NoGrace {
+		spec.GraceSeconds = record.NoGrace
+	}
 	for _, use := range uses {
 		spec.Mode, spec.FSType = use.Mode, cmp.Or(spec.FSType, use.FSType)
 	}

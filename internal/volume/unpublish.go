@@ -104,5 +104,5 @@ func (l *Lifecycle) tryUpdate(ctx context.Context, id record.ID, change func(*Vo
 	ctx, cancel := context.WithTimeout(ctx, optionalWriteTimeout)
 	defer cancel()
 	_, err := withVolume(ctx, l, id, func(v *Volume) (struct{}, error) { return struct{}{}, change(v) })
-	return err == nil || errors.Is(err, errNoRecord) || errors.Is(err, errUnknownPool)
+	return err == nil || errors.Is(err, errNoRecord) || errors.Is(err, ErrUnknownPool)
 }

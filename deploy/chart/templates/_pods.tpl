@@ -3,11 +3,14 @@ app.kubernetes.io/name: cleanslate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* How long a certificate's copy is kept, as the driver's flag takes it, or nothing for ever. */}}
-{{- define "cleanslate.keepCopies" -}}
-{{- with dig "keepFor" "" (.Values.certificates | default dict) }}
+{{/* A time that may be in days, as the driver's flags take it. */}}
+{{- define "cleanslate.duration" -}}
 {{- if hasSuffix "d" . }}{{ trimSuffix "d" . | atoi | mul 24 }}h{{ else }}{{ . }}{{ end }}
 {{- end }}
+
+{{/* How long a certificate's copy is kept, or nothing for ever. */}}
+{{- define "cleanslate.keepCopies" -}}
+{{- include "cleanslate.duration" (dig "keepFor" "" (.Values.certificates | default dict)) }}
 {{- end }}
 
 {{/* The templates below take (list $ component). */}}
@@ -96,6 +99,10 @@ spec:
         {{- fail (printf "gracePeriod is %s: write a time of up to 366 days (8784h)" .) }}
         {{- end }}
         - --grace-period={{ . }}
+        {{- end }}
+        - --waiting-deletes=200
+        {{- with $v.monitoring.erasureDeadline }}
+        - --erasure-deadline={{ include "cleanslate.duration" . }}
         {{- end }}
         {{- with include "cleanslate.keepCopies" $root }}
         - --keep-certificate-copies={{ . }}

@@ -21,6 +21,15 @@ volumeMounts:
 - --leader-election-retry-period=10s
 {{- end }}
 
+{{/*
+The driver keeps a waiting delete open, as each call that ends makes a warning. That
+keeps a worker, so there are 100 more than the driver's --waiting-deletes.
+*/}}
+{{- define "cleanslate.longCalls" -}}
+- --timeout=30m
+- --worker-threads=300
+{{- end }}
+
 {{/* Takes (list $ driver). */}}
 {{- define "cleanslate.controllerSidecars" -}}
 {{- $root := first . }}
@@ -30,9 +39,7 @@ volumeMounts:
   image: {{ quote $images.provisioner }}
   args:
     - --csi-address=/csi/csi.sock
-    # A delete waits for its scrub, and keeps a worker meanwhile.
-    - --timeout=5m
-    - --worker-threads=100
+    {{- include "cleanslate.longCalls" . | nindent 4 }}
     - --extra-create-metadata
     {{- if $local }}
     - --node-deployment
@@ -67,7 +74,7 @@ volumeMounts:
   image: {{ quote $images.snapshotter }}
   args:
     - --csi-address=/csi/csi.sock
-    - --timeout=5m
+    {{- include "cleanslate.longCalls" . | nindent 4 }}
     - --retry-interval-max=1m
     - --extra-create-metadata
     {{- if $local }}

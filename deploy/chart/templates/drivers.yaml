@@ -19,14 +19,16 @@ spec:
   fsGroupPolicy: ReadWriteOnceWithFSType
   {{- end }}
 {{- if include "cleanslate.snapshots" (list $ $driver) }}
+{{- range $policy := list "Delete" (ternary "Retain" "" (not (empty $.Values.snapshots.retainClass))) | compact }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
-  name: cleanslate-{{ $driver }}
+  name: cleanslate-{{ $driver }}{{ if eq $policy "Retain" }}-retain{{ end }}
   labels:
     {{- include "cleanslate.labels" $ | nindent 4 }}
 driver: {{ $driver }}.csi.cleanslate.io
-deletionPolicy: Delete
+deletionPolicy: {{ $policy }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -22,3 +22,14 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "cleanslate.metadata" (list . "dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  cleanslate.json: |
+    {{- .Files.Get "dashboard.json" | nindent 4 }}
+{{- end }}

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"encoding/json"
@@ -163,9 +164,9 @@ func (a *Agent) each(ctx context.Context, r api.Request) []api.Result {
 func (a *Agent) one(ctx context.Context, r api.Request, id record.ID) (result api.Result, err error) {
 	switch r.Op {
 	case api.Hold:
-		_, err = a.life.Hold(ctx, id, r.Reason, r.Reference)
+		_, err = a.life.Hold(ctx, id, record.NewHold(r.Hold, r.Reason), r.Reference)
 	case api.Unhold:
-		_, err = a.life.Unhold(ctx, id)
+		_, err = a.life.Unhold(ctx, id, cmp.Or(r.Hold, record.ManualHold))
 	case api.EndGrace:
 		_, err = a.life.EndGrace(ctx, id)
 	case api.CheckEmpty:

@@ -124,7 +124,7 @@ func TestAHoldThatOvertakesADeleteNowLeavesTheGracePeriod(t *testing.T) {
 		t.Fatalf("a plain delete gave %v", err)
 	}
 	o.BeforeDelete = func(ctx context.Context, _ record.Record) (record.Claim, error) {
-		_, err := life.Hold(ctx, id, "case 7", "")
+		_, err := life.Hold(ctx, id, record.Hold{Reason: "case 7"}, "")
 		return record.Claim{}, err
 	}
 	if err := do(t, o, api.Request{Op: api.Delete, Now: true}, id); !errors.Is(err, problem.Refused) {

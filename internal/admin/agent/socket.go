@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -16,8 +17,8 @@ import (
 )
 
 // An agent is a process of its own, and only the driver's has the pools' limits,
-// the events, the metrics and the log. So an agent hands whatever ends in a
-// certificate to its driver, through a socket in their state directory.
+// the events, the metrics and the log. So an agent hands whatever ends a volume,
+// or decides when, to its driver, through a socket in their state directory.
 
 func socketIn(stateDir string) string { return filepath.Join(stateDir, "agent.sock") }
 
@@ -51,7 +52,7 @@ func Serve(ctx context.Context, life *volume.Lifecycle, o volume.Options) error 
 
 // handOver reports whether a driver took the request. With none, the agent does the work itself.
 func (a *Agent) handOver(ctx context.Context, r api.Request) (reply api.Reply, taken bool, err error) {
-	if a.driverSocket == "" || r.Op != api.Delete && r.Op != api.Abandon {
+	if a.driverSocket == "" || !slices.Contains([]api.Op{api.Delete, api.Abandon, api.Hold, api.Unhold, api.Restore, api.EndGrace}, r.Op) {
 		return reply, false, nil
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", a.driverSocket)

@@ -42,6 +42,8 @@ type Request struct {
 	// IDs are what to act on. A survey says which of them have a certificate.
 	IDs    []record.ID `json:"ids,omitempty"`
 	Reason string      `json:"reason,omitempty"`
+	// Hold is the name of the one to place or lift, or "" for record.ManualHold.
+	Hold string `json:"hold,omitempty"`
 	// Reference is a hold's, for the certificate.
 	Reference string       `json:"reference,omitempty"`
 	Now       bool         `json:"now,omitempty"` // a delete skips the grace period

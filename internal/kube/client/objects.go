@@ -47,11 +47,22 @@ type Object struct {
 	Size     int64        `json:"-"`
 	Reclaim  string       `json:"-"` // the label that opts it in to the recycler
 
-	pv *corev1.PersistentVolume
+	pv      *corev1.PersistentVolume
+	content *kube.SnapshotContent
 }
 
 // Claimed reports whether a claim has it, or has had it.
 func (o Object) Claimed() bool { return o.Claim.UID != "" }
+
+func (o Object) annotations() map[string]string {
+	switch {
+	case o.pv != nil:
+		return o.pv.Annotations
+	case o.content != nil:
+		return o.content.Annotations
+	}
+	return nil
+}
 
 // ReleasedAt is when a PV lost its claim, or zero.
 func (o Object) ReleasedAt() time.Time {

@@ -18,9 +18,7 @@ import (
 const savedPolicyAnnotation = kube.Prefix + "policy-before-restore"
 
 // RetainedForRestore reports whether a restore has set the policy and not yet set it back.
-func (o Object) RetainedForRestore() bool {
-	return o.pv != nil && o.pv.Annotations[savedPolicyAnnotation] != ""
-}
+func (o Object) RetainedForRestore() bool { return o.annotations()[savedPolicyAnnotation] != "" }
 
 // SetRetain sets the policy Retain, so that no delete of the volume begins.
 func (c *Client) SetRetain(ctx context.Context, o Object) (Object, error) {
@@ -75,9 +73,8 @@ type ExistingClaim struct {
 
 // ExistingClaim returns nil if the name is free, and an error if no claim can have it.
 func (c *Client) ExistingClaim(ctx context.Context, name record.Claim) (*ExistingClaim, error) {
-	namespace, err := c.core.Namespaces().Get(ctx, name.Namespace, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && namespace.DeletionTimestamp != nil {
-		return nil, problem.Refused.Errorf("namespace %s is gone or going: create it again, or name another claim with --claim", name.Namespace)
+	if err := c.checkNamespace(ctx, name.Namespace); err != nil {
+		return nil, err
 	}
 	claim, err := c.core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
@@ -86,6 +83,14 @@ func (c *Client) ExistingClaim(ctx context.Context, name record.Claim) (*Existin
 	users, err := c.Users(ctx, name.Namespace)
 	name.UID = string(claim.UID)
 	return &ExistingClaim{Claim: name, PV: claim.Spec.VolumeName, Pods: users[name.Name], claim: claim}, err
+}
+
+func (c *Client) checkNamespace(ctx context.Context, name string) error {
+	namespace, err := c.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && namespace.DeletionTimestamp != nil {
+		return problem.Refused.Errorf("namespace %s is gone or going: create it again, or name another claim with --claim", name)
+	}
+	return nil
 }
 
 // Fits reports whether the claim can bind to the PV as it is.

@@ -25,19 +25,23 @@ func (c *Client) snapshots(ctx context.Context) (objects []Object, err error) {
 		live[s.GetUID()] = s.GetDeletionTimestamp() == nil
 	}
 	for _, content := range contents {
-		ref := content.Spec.VolumeSnapshotRef
-		o := Object{
-			Kind: KindSnapshot, Name: content.Name, UID: string(content.UID), Phase: Released, Policy: content.Spec.DeletionPolicy,
-			Handle: content.Handle(), Claim: kube.ClaimAt(&ref),
-		}
-		if live[ref.UID] {
-			o.Phase = Bound
-		} else if ref.UID == "" {
-			o.Phase = Available
-		}
-		objects = append(objects, o)
+		objects = append(objects, readContent(content, live[content.Spec.VolumeSnapshotRef.UID]))
 	}
 	return objects, nil
+}
+
+// readContent is told whether the content's VolumeSnapshot is live.
+func readContent(content kube.SnapshotContent, live bool) Object {
+	o := Object{
+		Kind: KindSnapshot, Name: content.Name, UID: string(content.UID), Phase: Released, Policy: content.Spec.DeletionPolicy,
+		Handle: content.Handle(), Claim: kube.ClaimAt(&content.Spec.VolumeSnapshotRef), content: &content,
+	}
+	if live {
+		o.Phase = Bound
+	} else if !o.Claimed() {
+		o.Phase = Available
+	}
+	return o
 }
 
 func (c *Client) contents() dynamic.ResourceInterface {

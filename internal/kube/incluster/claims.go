@@ -2,20 +2,15 @@ package incluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"regexp"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/internal/kube"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
@@ -40,14 +35,13 @@ func (c *Cluster) ClaimAtTarget(ctx context.Context, id record.ID, target string
 	return kube.ClaimOf(pv), nil
 }
 
-// claimWorkers is enough that a pool that hangs leaves some for the others.
-const claimWorkers = 4
-
 // binding is a claim that was seen bound to a PV.
 type binding struct {
 	claim record.Claim
 	pv    string
 }
+
+func (b binding) String() string { return "PV " + b.pv }
 
 // ClaimWatcher follows the claims of a driver's volumes. It has each noted in
 // its volume's pool, and keeps its labels and annotations on its PV.
@@ -66,35 +60,17 @@ func (c *Cluster) ClaimWatcher(driver, node string, note func(context.Context, r
 	if driver != kube.LocalDriver {
 		node = ""
 	}
-	return &ClaimWatcher{
-		cluster: c, driver: driver, node: node, note: note,
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[binding](time.Second, 5*time.Minute)),
-	}
+	return &ClaimWatcher{cluster: c, driver: driver, node: node, note: note, queue: newQueue[binding]()}
 }
 
 // Run works until ctx ends.
 func (w *ClaimWatcher) Run(ctx context.Context) {
-	context.AfterFunc(ctx, w.queue.ShutDown)
 	informer := coreinformers.NewPersistentVolumeClaimInformer(w.cluster.Client, metav1.NamespaceAll, 0, nil)
 	// These two fail only once the informer runs.
 	_ = informer.SetTransform(slimClaim)
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(now any) { w.notice(nil, now) }, UpdateFunc: w.notice})
 	go informer.RunWithContext(ctx)
-	var workers sync.WaitGroup
-	for range claimWorkers {
-		workers.Go(func() {
-			for b, over := w.queue.Get(); !over; b, over = w.queue.Get() {
-				if err := w.reconcile(ctx, b); err != nil && ctx.Err() == nil {
-					klog.InfoS("Claim is not noted yet", "pv", b.pv, "reason", err.Error())
-					w.queue.AddRateLimited(b)
-				} else {
-					w.queue.Forget(b)
-				}
-				w.queue.Done(b)
-			}
-		})
-	}
-	workers.Wait()
+	workOn(ctx, w.queue, "Claim is not noted yet", w.reconcile)
 }
 
 // slimClaim keeps the PV's name only if the claim is bound: a tenant can write any name there.
@@ -131,8 +107,6 @@ func (w *ClaimWatcher) serves(pv *corev1.PersistentVolume) bool {
 }
 
 func (w *ClaimWatcher) reconcile(ctx context.Context, b binding) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.APITimeout)
-	defer cancel()
 	metadata, queued := w.metadata.Load(b)
 	if !queued {
 		return nil
@@ -160,17 +134,10 @@ func (w *ClaimWatcher) reconcile(ctx context.Context, b binding) (err error) {
 }
 
 func (w *ClaimWatcher) save(ctx context.Context, pv *corev1.PersistentVolume, claim record.Claim, metadata string) error {
-	if kube.ClaimOf(pv) != claim || pv.Annotations[kube.ClaimAnnotation] == metadata {
+	if kube.ClaimOf(pv) != claim {
 		return nil
 	}
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-		ResourceVersion: pv.ResourceVersion, Annotations: map[string]string{kube.ClaimAnnotation: metadata},
-	}})
-	if err == nil {
-		_, err = w.cluster.Client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
-		return kube.Unavailable("annotate PV "+pv.Name, err)
-	}
-	return nil
+	e := pvObject(pv).edit()
+	e.annotate(kube.ClaimAnnotation, metadata)
+	return w.cluster.apply(ctx, e)
 }

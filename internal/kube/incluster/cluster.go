@@ -1,17 +1,21 @@
 // Package incluster is the driver's side of the Kubernetes API: what it keeps
-// there (keys, pins and copies of certificates), what it asks before a scrub, and the events that
-// it posts. It knows nothing of CSI, and touches data only through the lifecycle.
+// there (keys, pins and copies of certificates), what it asks before a
+// scrub, the holds and states on PVs, and the events that it posts.
+// It knows nothing of CSI, and touches data only through the lifecycle.
 package incluster
 
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/internal/kube"
@@ -25,6 +29,10 @@ type Cluster struct {
 	Namespace string            // the driver's
 	PVs       *PVIndex
 	copies    kube.Copies
+
+	contents, namespaces cache.SharedIndexInformer
+	startCaches          func()
+	unspread             sync.Map // has a spread for each hold that is on its way onto an object
 }
 
 // Connect uses the pod's service account, and sends no request yet. What it
@@ -51,7 +59,9 @@ func Connect(ctx context.Context, namespace string) (*Cluster, error) {
 
 // New is Connect for a client that exists already. It has no snapshot API and no ErasureCertificates.
 func New(ctx context.Context, client kubernetes.Interface, namespace string) *Cluster {
-	return &Cluster{Client: client, Namespace: namespace, PVs: newPVIndex(ctx, client)}
+	c := &Cluster{Client: client, Namespace: namespace, PVs: newPVIndex(ctx, client)}
+	c.makeCaches(ctx)
+	return c
 }
 
 // keepTrying repeats an attempt, with a growing pause, until it works or ctx ends.
@@ -66,4 +76,33 @@ func keepTrying(ctx context.Context, attempt func(context.Context) error) {
 		}
 		return err == nil, nil
 	})
+}
+
+// workers is enough that a pool that hangs leaves some for the others.
+const workers = 4
+
+func newQueue[T comparable]() workqueue.TypedRateLimitingInterface[T] {
+	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[T](time.Second/4, 5*time.Minute))
+}
+
+// workOn reconciles a queue's items until ctx ends. It logs a failure as notYet, and retries.
+func workOn[T comparable](ctx context.Context, queue workqueue.TypedRateLimitingInterface[T], notYet string, reconcile func(context.Context, T) error) {
+	context.AfterFunc(ctx, queue.ShutDown)
+	var all sync.WaitGroup
+	for range workers {
+		all.Go(func() {
+			for item, over := queue.Get(); !over; item, over = queue.Get() {
+				bounded, cancel := context.WithTimeout(ctx, kube.APITimeout)
+				if err := reconcile(bounded, item); err != nil && ctx.Err() == nil {
+					klog.InfoS(notYet, "of", item, "reason", err.Error())
+					queue.AddRateLimited(item)
+				} else {
+					queue.Forget(item)
+				}
+				cancel()
+				queue.Done(item)
+			}
+		})
+	}
+	all.Wait()
 }

@@ -49,14 +49,11 @@ func (c *Cluster) BeforeDelete(ctx context.Context, r record.Record) (record.Cla
 }
 
 func (c *Cluster) beforeSnapshotDelete(ctx context.Context, r record.Record) (claim record.Claim, err error) {
-	contents, err := kube.SnapshotContents(ctx, c.dynamic)
+	contents, err := c.contentsOf(ctx, r)
 	if err != nil {
-		return claim, kube.Unavailable("list the VolumeSnapshotContents", err)
+		return claim, err
 	}
 	for _, content := range contents {
-		if content.Handle() != r.ID.String() {
-			continue
-		}
 		why := "has policy " + content.Spec.DeletionPolicy
 		if content.DeletionTimestamp == nil {
 			why = "has not been deleted"
@@ -68,6 +65,15 @@ func (c *Cluster) beforeSnapshotDelete(ctx context.Context, r record.Record) (cl
 			r, content.Name, why)
 	}
 	return claim, nil
+}
+
+// contentsOf reads the VolumeSnapshotContents that name a snapshot.
+func (c *Cluster) contentsOf(ctx context.Context, r record.Record) ([]kube.SnapshotContent, error) {
+	contents, err := kube.SnapshotContents(ctx, c.dynamic)
+	if err != nil {
+		return nil, kube.Unavailable("list the VolumeSnapshotContents", err)
+	}
+	return slices.DeleteFunc(contents, func(c kube.SnapshotContent) bool { return c.Handle() != r.ID.String() }), nil
 }
 
 // Identify returns the name and the claim of a PV that names the volume, if any does.

@@ -28,8 +28,6 @@ func (c *Cluster) LivePV(ctx context.Context, name string) (*corev1.PersistentVo
 	return pv, nil
 }
 
-const byVolume = "volume"
-
 // PVIndex follows the cluster's PVs from its first use on, so that no delete
 // lists them, and a process that deletes nothing holds none.
 type PVIndex struct {
@@ -38,26 +36,19 @@ type PVIndex struct {
 }
 
 func newPVIndex(ctx context.Context, client kubernetes.Interface) *PVIndex {
-	informer := coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{byVolume: func(object any) ([]string, error) {
-		if id := kube.VolumeID(object.(*corev1.PersistentVolume)); id != "" {
-			return []string{id}, nil
-		}
-		return nil, nil
-	}})
+	informer := coreinformers.NewPersistentVolumeInformer(client, 0, objectIndexes())
 	_ = informer.SetTransform(slim) // fails only once it runs
 	return &PVIndex{informer, sync.OnceFunc(func() { go informer.RunWithContext(ctx) })}
 }
 
-// slim keeps what finds a PV. Decisions are taken on a live one.
+// slim keeps what finds a PV and shows its state. A scrub is decided on a live one.
 func slim(object any) (any, error) {
 	pv, ok := object.(*corev1.PersistentVolume)
 	if !ok {
 		return object, nil
 	}
-	kept := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: pv.Name, UID: pv.UID, ResourceVersion: pv.ResourceVersion}}
-	if value, ok := pv.Labels[kube.ReclaimLabel]; ok {
-		kept.Labels = map[string]string{kube.ReclaimLabel: value}
-	}
+	kept := &corev1.PersistentVolume{ObjectMeta: slimMeta(pv.ObjectMeta), Status: pv.Status}
+	kept.Spec.ClaimRef, kept.Spec.PersistentVolumeReclaimPolicy = pv.Spec.ClaimRef, pv.Spec.PersistentVolumeReclaimPolicy
 	if kube.HasRecyclerFinalizer(pv) {
 		kept.Finalizers = []string{kube.RecyclerFinalizer}
 	}

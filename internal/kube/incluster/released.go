@@ -31,14 +31,11 @@ func (c *Cluster) ReleasedAt(ctx context.Context, r record.Record) (time.Time, e
 }
 
 func (c *Cluster) snapshotDeletedAt(ctx context.Context, r record.Record) (time.Time, error) {
-	contents, err := kube.SnapshotContents(ctx, c.dynamic)
-	if err != nil {
-		return time.Time{}, kube.Unavailable("list the VolumeSnapshotContents", err)
-	}
+	contents, err := c.contentsOf(ctx, r)
 	for _, content := range contents {
-		if content.Handle() == r.ID.String() && content.DeletionTimestamp != nil {
+		if content.DeletionTimestamp != nil {
 			return content.DeletionTimestamp.Time, nil
 		}
 	}
-	return time.Time{}, nil
+	return time.Time{}, err
 }

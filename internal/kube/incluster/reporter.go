@@ -1,6 +1,7 @@
 package incluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -64,9 +65,6 @@ func (c *Cluster) Reporter(ctx context.Context, node string, deletePodOnLostLock
 // Observe does not block.
 func (n *Reporter) Observe(e volume.Event) {
 	r := e.Record
-	if r.Kind == record.KindSnapshot { // it has no PV
-		return
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch e.What {
@@ -75,6 +73,14 @@ func (n *Reporter) Observe(e volume.Event) {
 		if !r.Held() {
 			n.wakeAt(r, r.GraceEnds.Add(time.Second))
 		}
+	case volume.HoldPlaced:
+		n.tell(e, corev1.EventTypeNormal, fmt.Sprintf("Hold %s is in pool %s: %s", e.Hold.Called(), e.Pool, e.Hold.Reason))
+	case volume.HoldLifted:
+		n.tell(e, corev1.EventTypeNormal, fmt.Sprintf("Hold %s is lifted. Holds that remain: %s", e.Hold.Called(), cmp.Or(record.HoldNames(r.Holds()), "none")))
+	case volume.Restored:
+		n.tell(e, corev1.EventTypeNormal, "Its delete is withdrawn. A later one has a whole grace period")
+	case volume.GraceCut:
+		n.tell(e, corev1.EventTypeNormal, "Its grace period is ended early, at an operator's request")
 	case volume.ScrubStarted:
 		n.progress[r.ID] = time.Now().Add(firstProgress)
 		n.tell(e, corev1.EventTypeNormal, fmt.Sprintf("Scrubbing in pool %s, on node %s", e.Pool, n.Node))
@@ -89,41 +95,55 @@ func (n *Reporter) Observe(e volume.Event) {
 	case volume.Released:
 		delete(n.progress, r.ID)
 		c := e.Certificate
-		e.What = "ScrubFinished" // Released means something else on a PV
 		n.tell(e, corev1.EventTypeNormal, fmt.Sprintf("Certificate %s: %s, with assurance %s; %s overwritten and read back. The volume was %s",
 			c.ID, c.Outcome, c.AssuranceText(), display.Bytes(c.BytesVerified), c.Verdict()))
 		if r.Kind == record.KindVolume && time.Since(r.Scrub.Started) > longScrub {
 			n.wakeAt(r, time.Now())
 		}
 	case volume.LockLost:
-		if !n.stranded[r.ID] {
+		if r.Kind != record.KindSnapshot && !n.stranded[r.ID] {
 			n.stranded[r.ID] = true
 			go n.lockLost(e)
 		}
 	}
 }
 
-// tell posts an event, with the happening as its reason, on the volume's PVs.
+// tell posts an event, with the happening as its reason, on the volume's objects, and tells its tenant.
 func (n *Reporter) tell(e volume.Event, severity, message string) {
-	r := e.Record
-	post := func(pvs ...*corev1.PersistentVolume) {
-		for _, pv := range pvs {
-			n.Post(pv, severity, string(e.What), message)
+	r, reason := e.Record, string(e.What)
+	if e.What == volume.Released { // which means something else on a PV
+		reason = "ScrubFinished"
+	}
+	post := func() {
+		objects := n.cluster.seenFor(r)
+		if len(objects) == 0 && r.Kind == record.KindRecycled { // it has moved on, and the event is its history
+			n.Post(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: r.Name, UID: types.UID(r.Foreign.PVUID)}}, severity, reason, message)
+		} else if len(objects) == 0 {
+			n.tellTenant(e, nil)
+		}
+		for _, o := range objects {
+			n.Post(o.reference(), severity, reason, message)
+			n.tellTenant(e, o)
 		}
 	}
-	if r.Kind == record.KindRecycled {
-		post(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: r.Name, UID: types.UID(r.Foreign.PVUID)}})
-	} else if n.cluster.PVs.Informer.HasSynced() {
-		post(n.cluster.PVs.naming(r.ID.String())...)
-	} else {
-		go func() {
-			ctx, cancel := context.WithTimeout(n.ctx, kube.APITimeout)
-			defer cancel()
-			if n.cluster.PVs.Fill(ctx) == nil {
-				post(n.cluster.PVs.naming(r.ID.String())...)
-			}
-		}()
+	if n.cluster.PVs.Informer.HasSynced() {
+		post()
+		return
 	}
+	go n.keepTrying(func(ctx context.Context) error {
+		err := n.cluster.PVs.Fill(ctx)
+		if err == nil {
+			post()
+		}
+		return err
+	})
+}
+
+// keepTrying gives up after five minutes. By then a sidecar has retried by itself.
+func (n *Reporter) keepTrying(attempt func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(n.ctx, 5*time.Minute)
+	defer cancel()
+	keepTrying(ctx, attempt)
 }
 
 // Post records an event about an object.
@@ -141,10 +161,7 @@ func (n *Reporter) wakeAt(r record.Record, when time.Time) {
 		n.mu.Lock()
 		delete(n.alarms, r.ID)
 		n.mu.Unlock()
-		// After that long, the provisioner has retried by itself.
-		ctx, cancel := context.WithTimeout(n.ctx, 5*time.Minute)
-		defer cancel()
-		keepTrying(ctx, func(ctx context.Context) error {
+		n.keepTrying(func(ctx context.Context) error {
 			pvs, err := n.cluster.livePVsOf(ctx, r)
 			for _, pv := range pvs {
 				if err == nil && kube.Released(pv) {

@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cleanslate-csi/cleanslate/internal/kube"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
 
 func isRecyclers(finalizer string) bool { return finalizer == kube.RecyclerFinalizer }
@@ -32,8 +34,16 @@ func (r *Recycler) setFinalizer(ctx context.Context, pv *corev1.PersistentVolume
 		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, isRecyclers)
 	}
 	updated, err := r.cluster.Client.CoreV1().PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
-	if err != nil {
-		return nil, kube.Unavailable("change the finalizers of PV "+pv.Name, err)
+	return updated, updateFailed("change the finalizers of PV "+pv.Name, err)
+}
+
+// updateFailed takes a conflict for no failure: the driver annotates the same PVs.
+func updateFailed(doing string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsConflict(err):
+		return problem.InProgress.Errorf("cannot %s yet, as it has just changed", doing)
 	}
-	return updated, nil
+	return kube.Unavailable(doing, err)
 }

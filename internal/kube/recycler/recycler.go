@@ -6,6 +6,7 @@ package recycler
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -177,10 +178,7 @@ func (r *Recycler) recycle(ctx context.Context, t volume.Tenancy, scrub Scrubber
 	default:
 		err = r.makeAvailable(ctx, pv, c)
 	}
-	if err != nil {
-		return kube.Unavailable("let go of PV "+t.PV, err)
-	}
-	return nil
+	return updateFailed("let go of PV "+t.PV, err)
 }
 
 // makeAvailable keeps a reservation that an operator made, as policy Recycle did.
@@ -192,6 +190,8 @@ func (r *Recycler) makeAvailable(ctx context.Context, pv *corev1.PersistentVolum
 		pv.Spec.ClaimRef.UID, pv.Spec.ClaimRef.ResourceVersion = "", ""
 	}
 	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, isRecyclers)
+	delete(pv.Labels, kube.NamespaceLabel)
+	maps.DeleteFunc(pv.Annotations, func(key, _ string) bool { return kube.IsAboutTenancy(key) })
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, kube.CertificateAnnotation, c.ID)
 	_, err := r.cluster.Client.CoreV1().PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
 	return err

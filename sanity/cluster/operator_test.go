@@ -72,10 +72,13 @@ func (x *tenant) retain(pv *corev1.PersistentVolume) {
 func (x *tenant) filledOnServer(c claim) (*corev1.PersistentVolume, string) {
 	x.t.Helper()
 	pv := x.bindWithoutPod(c)
+	x.putOnServer(x.directoryOf(pv), "64K")
+	return pv, x.directoryOf(pv)
+}
+
+func (x *tenant) directoryOf(pv *corev1.PersistentVolume) string {
 	id := pv.Spec.CSI.VolumeHandle
-	directory := fmt.Sprintf("%s/cleanslate-volumes/%s_%s_%s", kube.NFSShare, x.namespace, c.name, id[strings.LastIndex(id, "-")+1:])
-	x.putOnServer(directory, "64K")
-	return pv, directory
+	return fmt.Sprintf("%s/cleanslate-volumes/%s_%s_%s", kube.NFSShare, x.namespace, pv.Spec.ClaimRef.Name, id[strings.LastIndex(id, "-")+1:])
 }
 
 func (x *tenant) wantOnServer(directories ...string) {

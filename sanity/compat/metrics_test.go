@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/metrics"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
@@ -19,6 +20,7 @@ func metricNames(t *testing.T) (lines []string) {
 	m := metrics.New([]string{"pool"}, func() []volume.Running { return nil })
 	m.Called("Probe", "OK", 0)
 	m.Copied("pool", true)
+	m.WatchDeadline(time.Hour, func(time.Duration) int { return 0 })
 	once, stop := context.WithCancel(t.Context())
 	stop()
 	m.WatchPool(once, "pool", func(context.Context) (record.Space, error) { return record.Space{Total: 1}, nil })
@@ -32,7 +34,7 @@ func metricNames(t *testing.T) (lines []string) {
 
 func TestAlertsAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	exported := metricNames(t)
-	for _, file := range []string{"../../deploy/chart/alerts.yaml", "../../docs/monitoring.md"} {
+	for _, file := range []string{"../../deploy/chart/alerts.yaml", "../../deploy/chart/dashboard.json", "../../docs/monitoring.md"} {
 		text, err := os.ReadFile(file)
 		named := regexp.MustCompile(`cleanslate_[a-z_]+`).FindAllString(string(text), -1)
 		if len(named) == 0 {
@@ -40,7 +42,7 @@ func TestAlertsAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 		}
 		for _, name := range named {
 			if !slices.ContainsFunc(exported, func(series string) bool {
-				return strings.HasPrefix(series, name+"{") || strings.HasPrefix(series, name+"_bucket{")
+				return series == name || strings.HasPrefix(series, name+"{") || strings.HasPrefix(series, name+"_bucket{")
 			}) {
 				t.Errorf("%s names %s, which the driver does not export", file, name)
 			}

@@ -72,7 +72,7 @@ func constants(t *testing.T, comment string) (values []string) {
 }
 
 func clusterNames(t *testing.T) []string {
-	reasons := inSource(t, `\bHappening = "(\w+)"`, `\.What = "(\w+)"`, `\bEventType\w+, "(\w+)"`)
+	reasons := inSource(t, `\bHappening = "(\w+)"`, `\bEventType\w+, "(\w+)"`)
 	return slices.Concat(
 		prefixed("key cleanslate.io/", inSource(t, `\bPrefix \+ "(.+?)"`)),
 		prefixed("key ", inSource(t, `"([\w.]*cleanslate\.io/\w+)`)),

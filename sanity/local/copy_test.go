@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -129,4 +130,22 @@ func TestACopyGoesOnBehindCallsThatTimeOutAndSurvivesAKill(t *testing.T) {
 		d.MustDelete(t, v)
 		wantEmpty(t, d)
 	})
+}
+
+func TestClonesOfOneVolumeWaitForEachOtherAndNeedNoRetry(t *testing.T) {
+	t.Parallel()
+	d := rig.Start(t, rig.Options{})
+	source := d.MustCreate(t, rig.Directory, 0)
+	for i := range 200 {
+		rig.Check(t, os.WriteFile(filepath.Join(d.Pool().DataPath(t, source.ID), fmt.Sprint(i)), []byte("data"), 0o600))
+	}
+	var clones sync.WaitGroup
+	for range 5 {
+		clones.Go(func() {
+			if _, err := d.Create(rig.Context(t), rig.Request{Name: rig.NewName(), Kind: rig.Directory, FromVolume: source.ID}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	clones.Wait()
 }

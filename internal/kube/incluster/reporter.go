@@ -30,6 +30,8 @@ const (
 	maxMessageRunes = 1000
 )
 
+const scrubFinished volume.Happening = "ScrubFinished"
+
 // Reporter turns the lifecycle's events into Kubernetes events, and does what must follow
 // from it: it wakes the provisioner, and deletes pods that lost a lock.
 type Reporter struct {
@@ -112,7 +114,7 @@ func (n *Reporter) Observe(e volume.Event) {
 func (n *Reporter) tell(e volume.Event, severity, message string) {
 	r, reason := e.Record, string(e.What)
 	if e.What == volume.Released { // which means something else on a PV
-		reason = "ScrubFinished"
+		reason = string(scrubFinished)
 	}
 	post := func() {
 		objects := n.cluster.seenFor(r)

@@ -44,22 +44,29 @@ func (k *StateKeeper) noteTenant(ctx context.Context, o *object, e edit) error {
 	return err
 }
 
+// The reasons of a tenant's events.
+const (
+	restorable volume.Happening = "Restorable"
+	erased     volume.Happening = "Erased"
+	notErased  volume.Happening = "NotErased"
+)
+
 // notice returns what a tenant is told of an event, if anything. It never says
-// that there is a hold, which may be the tenant's adversary's.
-func notice(e volume.Event) (reason, message string) {
+// that there is a hold, as an inquiry may have to stay confidential.
+func notice(e volume.Event) (reason volume.Happening, message string) {
 	what := "volume"
 	if e.Record.Kind == record.KindSnapshot {
 		what = "snapshot"
 	}
 	switch c, ends := e.Certificate, e.Record.GraceEnds; {
 	case e.What == volume.DeleteWaits && time.Now().Before(ends):
-		return "Restorable", fmt.Sprintf("The deleted %s is kept until %s. Until then, the cluster's operator can restore it", what, ends.UTC().Format(time.RFC3339))
+		return restorable, fmt.Sprintf("The deleted %s is kept until %s. Until then, the cluster's operator can restore it", what, ends.UTC().Format(time.RFC3339))
 	case e.What == volume.DeleteWaits:
-		return "Restorable", fmt.Sprintf("The deleted %s is kept for now. The cluster's operator can restore it", what)
+		return restorable, fmt.Sprintf("The deleted %s is kept for now. The cluster's operator can restore it", what)
 	case e.What == volume.Released && !e.Record.Phase().NeverReady():
-		reason = "NotErased"
+		reason = notErased
 		if c.Erased() {
-			reason = "Erased"
+			reason = erased
 		}
 		return reason, fmt.Sprintf("The %s was %s. Outcome: %s. Certificate: %s", what, c.Verdict(), c.Outcome, c.ID)
 	}
@@ -83,7 +90,7 @@ func (n *Reporter) tellTenant(e volume.Event, o *object) {
 	event := &corev1.Event{
 		// With a fixed name, a waiting delete says it once, and again when that event has expired.
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("cleanslate.%.8x", sha256.Sum256([]byte(e.Record.ID.String()+o.claim.UID+message)))},
-		InvolvedObject: about, Type: corev1.EventTypeNormal, Reason: reason, Message: message,
+		InvolvedObject: about, Type: corev1.EventTypeNormal, Reason: string(reason), Message: message,
 		Source: corev1.EventSource{Component: kube.App}, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
 	}
 	// Not through the recorder, whose retries could outlast the namespace.

@@ -108,6 +108,8 @@ func TestOnABareAPIServerADeleteWaitsInOneCallAndItsStateShows(t *testing.T) {
 	prometheus := s.startPrometheus()
 	s.newNamespace("shop")
 	s.aHoldBeatsAnEarlyEraseUntilItIsLifted(prometheus)
+	s.setPhase(s.boundVolume("shop", "unserved"), corev1.VolumeReleased) // and no call comes, as when its node is down
+	prometheus.waitPanel("overdue", "1")
 	s.aCallEndsWithItsPV()
 	s.aDeleteIsUndoneByRebinding()
 	s.aLaterNamespaceIsToldNothing()
@@ -154,7 +156,6 @@ func (s stage) aHoldBeatsAnEarlyEraseUntilItIsLifted(p prometheus) {
 			s.t.Errorf("the tenant is told %q", e.Message)
 		}
 	}
-	p.waitPanel("overdue", "1") // as no provisioner removes the PV
 }
 
 // The volume is then an orphan, which the guard lets pass.

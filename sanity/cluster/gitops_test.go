@@ -168,3 +168,35 @@ func TestANamespacesHoldKeepsARecycledPV(t *testing.T) {
 		t.Errorf("the next tenant's PV has %s", left)
 	}
 }
+
+const tenantsPage = "docs/tenants.md"
+
+func TestThePageOnTenantsWorksAsWritten(t *testing.T) {
+	t.Parallel()
+	x := newTenant(t)
+	r := x.newReader(tenantsPage)
+	c := claim{name: "db", class: x.newTenantClass("grace", "gracePeriod: 72h")}
+	pv, data := x.filledOnServer(c)
+	r.name("shop", x.namespace)
+	r.name("pv PV", "pv "+pv.Name)
+	r.follow("dispute with a supplier", "annotated")
+	x.releaseClaim(c, pv)
+	r.follow("deleted by accident", "patched")
+	x.createClaims(c)
+	if x.bound(c).UID != pv.UID {
+		t.Fatal("the claim has another PV")
+	}
+	x.wantOnServer(data)
+	x.waitEvent("default", pv.Name, "Restored")
+	r.follow("lift.cleanslate.io", pv.Name)
+	x.waitShown("pv", holdsKey, "")
+	r.follow("erase-now")
+	x.deleteClaims(c)
+	x.waitGone(pv)
+
+	x.bindWithoutPod(claim{name: "logs", class: c.class})
+	r.follow("tax audit", "is on hold", "Lifted the hold", "scrubbed")
+	if len(r.unread) > 0 {
+		t.Errorf("these blocks were not run: %q", r.unread)
+	}
+}

@@ -83,7 +83,7 @@ func (r *reader) follow(block string, words ...string) {
 func (r *reader) sh(script string) string {
 	r.t.Helper()
 	cmd := r.Command(r.ctx, "bash", "-euo", "pipefail", "-c", `PATH=$PWD/installed:$PATH; `+script)
-	cmd.Dir, cmd.Stdin = r.dir, strings.NewReader("yes\n")
+	cmd.Dir, cmd.Stdin = r.dir, strings.NewReader(strings.Repeat("yes\n", 8192)) // each command may read a buffer of them
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		r.t.Fatalf("%s%v\n%s", script, err, out)

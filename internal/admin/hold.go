@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -84,7 +85,11 @@ func (adm *Admin) Hold(ctx context.Context, v Volume, h record.Hold, reference s
 			return err
 		}
 	}
-	_, err = adm.actOn(ctx, api.Request{Op: api.Hold, Hold: h.Name, Reason: h.Reason, Reference: reference}, v)
+	r := api.Request{Op: api.Hold, Hold: h.Name, Reason: h.Reason, Reference: reference}
+	if h.Name != "" {
+		r.Op = api.NamedHold
+	}
+	_, err = adm.actOn(ctx, r, v)
 	return err
 }
 
@@ -171,6 +176,8 @@ func (adm *Admin) checkNotInherited(ctx context.Context, b Batch, v Volume, name
 	holds, err := adm.cluster.NamespaceHolds(ctx, v.Namespace)
 	if record.IndexOfHold(holds, name) >= 0 {
 		return problem.Refused.Errorf("%s has hold %s from its namespace: run `kubectl annotate namespace %s %s%[2]s-` first", v, name, v.Namespace, kube.HoldPrefix)
+	} else if errors.Is(err, kube.ErrDenied) { // the driver reads it anyway
+		return nil
 	}
 	return err
 }

@@ -21,7 +21,7 @@ type batchCommand struct {
 	yes *bool
 }
 
-const batchUse = " (VOLUME... | --all -n NAMESPACE)"
+const batchUse = " VOLUME...|--all"
 
 func (app App) onBatch(cmd *cobra.Command, c *batchCommand) {
 	all, dryRun := cmd.Flags().Bool("all", false, "take all volumes and snapshots of the --namespace"), DryRunFlag(cmd)

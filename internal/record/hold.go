@@ -13,8 +13,8 @@ import (
 const (
 	// ManualHold is the name of a hold that was given none.
 	ManualHold = "manual"
-	// MaxHolds keeps whoever can annotate a Namespace from filling its volumes' records.
-	MaxHolds = 16
+	// MaxHolds keeps a record small.
+	MaxHolds = 64
 )
 
 // Hold keeps a volume from being deleted. Holds of different names stack.

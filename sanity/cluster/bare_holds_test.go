@@ -99,7 +99,11 @@ func (s stage) toAnyAnnotationOnItsNamespace() {
 	}
 	s.annotateNamespace("shop", strings.Join(append(flood, pruneHold, liftHold, `"cleanslate.io/erase-now": "`+v.Name+`"`), ","))
 	rig.WantCode(s.t, <-s.release(v), codes.FailedPrecondition, "a dispute")
-	rig.Eventually(s.t, "the pool has as many holds as it takes", func() bool { return strings.Count(s.annotation(v, holdsKey), ",") == 15 })
+	rig.Eventually(s.t, "the pool has 16 holds, and one for the rest", func() bool {
+		return strings.Count(s.annotation(v, holdsKey), ",") >= 16 && strings.Contains(s.annotation(v, holdsKey), "overflow")
+	})
+	s.annotatePV(v, `"hold.cleanslate.io/legal": "there is still room"`)
+	rig.Eventually(s.t, "the pool has the operator's hold", func() bool { return strings.HasSuffix(s.annotation(v, holdsKey), ",legal") })
 	s.wantIntact(v)
 }
 

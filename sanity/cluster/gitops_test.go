@@ -159,6 +159,10 @@ func TestANamespacesHoldKeepsARecycledPV(t *testing.T) {
 	x.releaseClaim(c, pv)
 	x.waitShown("pv", scrubKey, "held")
 	x.kubectl("annotate", "namespace", x.namespace, "hold.cleanslate.io/case-7-")
+
+	// With the annotation pruned, an undo by hand must not end the hold.
+	x.kubectl("annotate", "pv", pv.Name, "hold.cleanslate.io/case-7-")
+	x.waitShown("pv", "hold.cleanslate.io/case-7", "a dispute")
 	x.wantOnServer(static.path)
 
 	x.kubectl("annotate", "pv", pv.Name, "lift.cleanslate.io/case-7=yes")

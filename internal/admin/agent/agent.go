@@ -123,7 +123,7 @@ func (a *Agent) Call(ctx context.Context, r api.Request) (reply api.Reply, err e
 		if p, err = a.life.PoolNamed(r.Pool); err == nil {
 			err = p.Replace(ctx)
 		}
-	case api.Hold, api.Unhold, api.Restore, api.EndGrace, api.Delete, api.Abandon, api.CheckEmpty:
+	case api.Hold, api.NamedHold, api.Unhold, api.Restore, api.EndGrace, api.Delete, api.Abandon, api.CheckEmpty:
 		reply.Results = a.each(ctx, r)
 	default:
 		err = problem.Refused.Errorf("the driver does not know the request %.32q: use a plugin of the driver's release", r.Op)
@@ -163,7 +163,7 @@ func (a *Agent) each(ctx context.Context, r api.Request) []api.Result {
 
 func (a *Agent) one(ctx context.Context, r api.Request, id record.ID) (result api.Result, err error) {
 	switch r.Op {
-	case api.Hold:
+	case api.Hold, api.NamedHold:
 		_, err = a.life.Hold(ctx, id, record.NewHold(r.Hold, r.Reason), r.Reference)
 	case api.Unhold:
 		_, err = a.life.Unhold(ctx, id, cmp.Or(r.Hold, record.ManualHold))

@@ -52,7 +52,7 @@ func Serve(ctx context.Context, life *volume.Lifecycle, o volume.Options) error 
 
 // handOver reports whether a driver took the request. With none, the agent does the work itself.
 func (a *Agent) handOver(ctx context.Context, r api.Request) (reply api.Reply, taken bool, err error) {
-	if a.driverSocket == "" || !slices.Contains([]api.Op{api.Delete, api.Abandon, api.Hold, api.Unhold, api.Restore, api.EndGrace}, r.Op) {
+	if a.driverSocket == "" || !slices.Contains([]api.Op{api.Delete, api.Abandon, api.Hold, api.NamedHold, api.Unhold, api.Restore, api.EndGrace}, r.Op) {
 		return reply, false, nil
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", a.driverSocket)

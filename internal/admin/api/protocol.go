@@ -27,6 +27,7 @@ const (
 
 	// These act on each of a request's IDs.
 	Hold       Op = "hold"
+	NamedHold  Op = "named-hold" // which an older driver refuses, as it would drop the name
 	Unhold     Op = "unhold"
 	Restore    Op = "restore"
 	EndGrace   Op = "end-grace"

@@ -65,9 +65,9 @@ func contentObject(c kube.SnapshotContent) *object {
 	return o
 }
 
-// recycled reports whether it is another driver's PV that has opted in to the recycler.
+// recycled reports whether it is another driver's PV that the recycler alone would erase.
 func (o *object) recycled() bool {
-	return o.pv != nil && o.id == "" && o.Labels[kube.ReclaimLabel] != ""
+	return o.pv != nil && o.id == "" && o.Labels[kube.ReclaimLabel] != "" && o.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 }
 
 // holdable reports whether it has a tenant's data that we would erase one day.

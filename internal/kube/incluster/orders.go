@@ -17,32 +17,38 @@ import (
 func (c *Cluster) Orders(ctx context.Context, r record.Record) (orders record.Orders, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.APITimeout)
 	defer cancel()
+	var inherited []record.Hold
 	// Ahead of the live read, so that a hold which lands in between is in one of the two.
 	for _, o := range c.seenFor(r) {
-		orders.Holds = append(orders.Holds, c.unspreadOnto(o)...)
+		inherited = append(inherited, c.unspreadOnto(o)...)
 	}
 	objects, err := c.liveFor(ctx, r)
 	if err != nil {
 		return orders, err
 	}
 	if len(objects) == 0 { // an orphan is still its namespace's
-		orphan := &object{claim: r.Claim}
-		if r.Kind == record.KindSnapshot {
-			orphan.source = r.Source.String()
-		}
-		objects = append(objects, orphan)
+		objects = append(objects, &object{claim: r.Claim})
 	}
 	for _, o := range objects {
-		inherited, err := c.inheritedHolds(ctx, o)
+		holds, err := c.inheritedHolds(ctx, o.knowing(r))
 		if err != nil {
 			return orders, err
 		}
-		orders.Holds = append(append(orders.Holds, kube.StandingHolds(o.Annotations)...), inherited...)
+		orders.Holds, inherited = append(orders.Holds, kube.StandingHolds(o.Annotations)...), append(inherited, holds...)
 	}
+	orders.Holds = append(orders.Holds, fitting(inherited, append(without(r.Holds(), orders.Holds), orders.Holds...))...)
 	first := objects[0]
 	orders.Claim = first.claim
 	orders.EraseNow = !first.deleted.IsZero() && first.claim.UID != "" && first.Annotations[kube.EraseNowAnnotation] == first.claim.UID
 	return orders, nil
+}
+
+// knowing adds a snapshot's source, which a pre-provisioned or restored content does not name.
+func (o object) knowing(r record.Record) *object {
+	if r.Kind == record.KindSnapshot {
+		o.source = r.Source.String()
+	}
+	return &o
 }
 
 // liveFor reads the objects that stand for a record.

@@ -14,7 +14,8 @@ func (c *Cluster) Overdue(deadline time.Duration) (n int) {
 	for _, item := range slices.Concat(c.PVs.Informer.GetStore().List(), c.contents.GetStore().List()) {
 		o := asObject(item)
 		graceEnds, _ := time.Parse(time.RFC3339, o.Annotations[kube.GraceEndsAnnotation])
-		held := o.Annotations[kube.HoldsAnnotation] != "" || len(kube.StandingHolds(o.Annotations)) > 0
+		begun := o.Annotations[kube.ScrubAnnotation] == scrubRunning || o.Annotations[kube.ScrubAnnotation] == scrubFailed
+		held := o.Annotations[kube.HoldsAnnotation] != "" || len(kube.StandingHolds(o.Annotations)) > 0 && !begun
 		if o.holdable() && !o.deleted.IsZero() && time.Since(o.deleted) > deadline && !held && time.Now().After(graceEnds) {
 			n++
 		}

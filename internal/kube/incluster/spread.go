@@ -2,6 +2,7 @@ package incluster
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -78,7 +79,7 @@ func (s holdSpreader) objectChanged(before, now *object) {
 		inherited = append(inherited, kube.StandingHolds(source.Annotations)...)
 	}
 	// The caches may still show a hold that has just been lifted, so this one is read live.
-	if len(without(inherited, kube.HoldsIn(now.Annotations))) > 0 {
+	if len(fitting(inherited, kube.HoldsIn(now.Annotations))) > 0 {
 		s.queue.Add(spread{objectKey: now.key, claim: now.claim})
 	}
 }
@@ -88,13 +89,33 @@ func without(holds, others []record.Hold) []record.Hold {
 	return slices.DeleteFunc(slices.Clone(holds), func(h record.Hold) bool { return record.IndexOfHold(others, h.Called()) >= 0 })
 }
 
+// maxInherited keeps a tenant that can annotate its Namespace from crowding out other holds.
+const maxInherited = 16
+
+// overflow stands for the inherited holds that do not fit, so that none is lost unnoticed.
+var overflow = record.NewHold("overflow", fmt.Sprintf("its Namespace or source PV had further holds, past the %d that are copied", maxInherited))
+
+// fitting returns what is to be added of inherited holds, for an object that has some already.
+func fitting(inherited, has []record.Hold) (add []record.Hold) {
+	for _, h := range inherited {
+		if len(has) >= maxInherited && record.IndexOfHold(has, h.Called()) < 0 {
+			h = overflow
+		}
+		if record.IndexOfHold(has, h.Called()) < 0 {
+			add, has = append(add, h), append(slices.Clip(has), h)
+		}
+	}
+	return add
+}
+
 func (s holdSpreader) add(holds []record.Hold, onto ...*object) {
 	for _, o := range onto {
-		for _, h := range holds[:min(len(holds), record.MaxHolds)] {
-			if o.holdable() {
-				s.unspread.Store(spread{o.key, o.claim, h}, nil)
-				s.queue.Add(spread{o.key, o.claim, h})
-			}
+		if !o.holdable() {
+			continue
+		}
+		for _, h := range fitting(holds, kube.StandingHolds(o.Annotations)) {
+			s.unspread.Store(spread{o.key, o.claim, h}, nil)
+			s.queue.Add(spread{o.key, o.claim, h})
 		}
 	}
 }
@@ -116,7 +137,7 @@ func (s holdSpreader) reconcile(ctx context.Context, want spread) (err error) {
 		}
 	}()
 	holds := []record.Hold{want.hold}
-	if seen := s.seen(want.objectKey); seen == nil || want.hold.Reason != "" && len(without(holds, kube.StandingHolds(seen.Annotations))) == 0 {
+	if seen := s.seen(want.objectKey); seen == nil || want.hold.Reason != "" && len(fitting(holds, kube.StandingHolds(seen.Annotations))) == 0 {
 		return nil
 	}
 	o, err := s.live(ctx, want.objectKey)
@@ -128,13 +149,11 @@ func (s holdSpreader) reconcile(ctx context.Context, want spread) (err error) {
 			return err
 		}
 	}
-	e, has := o.edit(), kube.StandingHolds(o.Annotations)
-	for _, h := range without(holds, has) {
-		if has = append(has, h); len(has) <= record.MaxHolds {
-			e.annotate(kube.HoldPrefix+h.Called(), h.Reason)
-			e.annotate(kube.LiftPrefix+h.Called(), "") // it was meant for an earlier hold of that name
-			e.label(kube.NamespaceLabel, o.claim.Namespace)
-		}
+	e := o.edit()
+	for _, h := range fitting(holds, kube.StandingHolds(o.Annotations)) {
+		e.annotate(kube.HoldPrefix+h.Called(), h.Reason)
+		e.annotate(kube.LiftPrefix+h.Called(), "") // it was meant for an earlier hold of that name
+		e.label(kube.NamespaceLabel, o.claim.Namespace)
 	}
 	return s.apply(ctx, e)
 }

@@ -166,7 +166,7 @@ func (k *StateKeeper) obey(ctx context.Context, o *object, r record.Record, e ed
 }
 
 func (k *StateKeeper) lift(ctx context.Context, o *object, r record.Record, e edit, name string) (record.Record, error) {
-	inherited, err := k.cluster.inheritedHolds(ctx, o)
+	inherited, err := k.cluster.inheritedHolds(ctx, o.knowing(r))
 	if err != nil {
 		return r, err
 	}
@@ -183,24 +183,37 @@ func (k *StateKeeper) lift(ctx context.Context, o *object, r record.Record, e ed
 	return r, nil
 }
 
+// The values of kube.ScrubAnnotation.
+const (
+	scrubHeld    = "held"
+	scrubInGrace = "grace"
+	scrubRunning = "running"
+	scrubFailed  = "failed"
+)
+
 // showState takes a zero record for a recycled PV that has none.
 func showState(e edit, o *object, r record.Record) {
 	var graceEnds, scrub, namespace string
 	switch {
 	case r.Scrub.Failure != "":
-		scrub = "failed"
+		scrub = scrubFailed
 	case r.Phase().Deleting():
-		scrub = "running"
+		scrub = scrubRunning
 	case !o.deleted.IsZero() && r.Held():
-		scrub = "held"
+		scrub = scrubHeld
 	case !o.deleted.IsZero() && r.GraceEnds.After(r.Created):
-		scrub = "grace"
+		scrub = scrubInGrace
 	}
 	if !o.deleted.IsZero() && r.State == record.Ready && r.GraceEnds.After(r.Created) {
 		graceEnds = r.GraceEnds.UTC().Format(time.RFC3339)
 	}
 	if r.Held() || scrub != "" {
 		namespace = o.claim.Namespace
+	}
+	if o.recycled() { // its next claim has another record, and the same data
+		for _, h := range without(r.Holds(), kube.HoldsIn(o.Annotations)) {
+			e.annotate(kube.HoldPrefix+h.Called(), h.Reason)
+		}
 	}
 	e.annotate(kube.HoldsAnnotation, record.HoldNames(r.Holds()))
 	e.annotate(kube.GraceEndsAnnotation, graceEnds)

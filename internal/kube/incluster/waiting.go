@@ -3,7 +3,6 @@ package incluster
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -54,7 +53,7 @@ func (w *WaitingRoom) Stay(ctx context.Context, id record.ID, attempt func(conte
 		err := attempt(bounded)
 		scrubbing := bounded.Err() != nil && errors.Is(err, problem.InProgress)
 		cancel()
-		if bell == nil || ctx.Err() != nil || !scrubbing && !errors.Is(err, volume.ErrWaiting) || !w.askedFor(ctx, id) {
+		if bell == nil || ctx.Err() != nil || !scrubbing && !errors.Is(err, volume.ErrWaiting) || w.checkAskedFor(ctx, id) != nil {
 			return err
 		}
 		if scrubbing {
@@ -69,8 +68,8 @@ func (w *WaitingRoom) Stay(ctx context.Context, id record.ID, attempt func(conte
 			return err
 		}
 		// The guard lets an orphan pass. So a call must end with its PV, which may have been removed to keep the data.
-		if !w.askedFor(ctx, id) {
-			return problem.Refused.Errorf("the delete of %s was withdrawn while it waited, and nothing was deleted", id)
+		if err := w.checkAskedFor(ctx, id); err != nil {
+			return err
 		}
 	}
 }
@@ -90,10 +89,12 @@ func (w *WaitingRoom) sit(id string) (bell chan struct{}, leave func()) {
 	}
 }
 
-// askedFor reports whether a live object is known to want the volume erased.
-func (w *WaitingRoom) askedFor(ctx context.Context, id record.ID) bool {
-	return slices.ContainsFunc(w.cluster.seenBy(byVolume, id.String()), func(seen *object) bool {
-		o, _ := w.cluster.live(ctx, seen.key)
-		return o != nil && o.id == seen.id && !o.deleted.IsZero()
-	})
+// checkAskedFor fails unless a live object wants the volume erased.
+func (w *WaitingRoom) checkAskedFor(ctx context.Context, id record.ID) error {
+	for _, seen := range w.cluster.seenBy(byVolume, id.String()) {
+		if o, err := w.cluster.live(ctx, seen.key); err != nil || o != nil && o.id == seen.id && !o.deleted.IsZero() {
+			return err
+		}
+	}
+	return problem.Refused.Errorf("the delete of %s was withdrawn while it waited, and nothing was deleted", id)
 }

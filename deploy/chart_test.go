@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"bytes"
+	"encoding/json"
 	"flag"
 	"maps"
 	"os"
@@ -213,6 +214,19 @@ func TestSnapshotsFollowTheClustersCRDs(t *testing.T) {
 	with := render(t, onNFS, "--api-versions=snapshot.storage.k8s.io/v1", "--include-crds")
 	if !strings.Contains(with, "csi-snapshotter") || !strings.Contains(with, "kind: VolumeSnapshotClass") || strings.Contains(with, "group: snapshot") {
 		t.Error("want a snapshotter and its class, and none of their CRDs")
+	}
+}
+
+func TestOptionsAddARetainingSnapshotClassADashboardAndADeadline(t *testing.T) {
+	plain := render(t, onNFS, "--set=snapshots.nfs=true")
+	with := render(t, onNFS, "--set=snapshots.nfs=true,snapshots.retainClass=true,monitoring.dashboard=true,monitoring.erasureDeadline=7d")
+	for _, text := range []string{"name: cleanslate-nfs-retain", "deletionPolicy: Retain", `grafana_dashboard: "1"`, "--erasure-deadline=168h"} {
+		if strings.Contains(plain, text) || !strings.Contains(with, text) {
+			t.Errorf("want %q only with the options", text)
+		}
+	}
+	if dashboard := objects[corev1.ConfigMap](t, with, "ConfigMap")["cleanslate-dashboard"].Data["cleanslate.json"]; !json.Valid([]byte(dashboard)) {
+		t.Errorf("the dashboard is\n%s", dashboard)
 	}
 }
 

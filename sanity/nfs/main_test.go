@@ -8,6 +8,8 @@ package nfs
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -55,6 +57,12 @@ func run(m *testing.M) (err error) {
 		return err
 	}
 	nodeA, nodeB = machines.Clients[0], machines.Clients[1]
+	if machines.Server.Kind == lab.Ganesha { // each new export has it read all of them again, which is safe only at rest
+		flag.Parse()
+		if err := flag.Set("test.parallel", "1"); err != nil {
+			return errors.Join(err, machines.Close())
+		}
+	}
 	m.Run()
 	return machines.Close()
 }

@@ -102,9 +102,13 @@ func (e *Export) Count(ctx context.Context, needle []byte) (int, error) {
 	return e.filesystem.count(s.image, needle)
 }
 
-// Remove withdraws the export and unmounts its filesystem.
+// Remove withdraws the export and unmounts its filesystem. Ganesha keeps it, as
+// version 4.3 can crash when it drops an export.
 func (e *Export) Remove(ctx context.Context) error {
 	s := e.server
+	if s.Kind == Ganesha {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.exports = slices.DeleteFunc(s.exports, func(other *Export) bool { return other == e })

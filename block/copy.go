@@ -158,7 +158,7 @@ func (k keyring) fill(ctx context.Context, to, from *volume.Volume, dst *os.File
 			return fmt.Errorf("give the copy a key of its own: %w", err)
 		}
 	}
-	c, err := sparse.NewCopier()
+	c, err := sparse.NewCopier(to.Pool.Pace())
 	if err != nil {
 		return err
 	}

@@ -25,3 +25,13 @@ func newAgent() *cobra.Command {
 	f.register(cmd)
 	return cmd
 }
+
+// newSend is what the plugin runs in a pod that has another driver's volume, to move it.
+func newSend() *cobra.Command {
+	return &cobra.Command{
+		Use: "send PATH", Short: "Send a directory or a device to the plugin", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return agent.AnswerAt(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), args[0])
+		},
+	}
+}

@@ -24,6 +24,6 @@ func main() {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < leastProcs {
 		runtime.GOMAXPROCS(leastProcs)
 	}
-	app := cli.App{Version: cli.Version(version), OpenPools: openPools, Commands: []*cobra.Command{newServe(), newAgent(), newDemo(), newScrub()}}
+	app := cli.App{Version: cli.Version(version), OpenPools: openPools, Commands: []*cobra.Command{newServe(), newAgent(), newSend(), newDemo(), newScrub()}}
 	os.Exit(app.Run(syscall.SIGTERM, os.Interrupt))
 }

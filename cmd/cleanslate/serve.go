@@ -156,8 +156,10 @@ func (f serveFlags) serve(ctx context.Context) error {
 	}
 	if loops != nil {
 		loops.start(ctx, d.Lifecycle)
+	}
+	if w.cluster != nil {
 		if err := agent.Serve(ctx, d.Lifecycle, w.options); err != nil {
-			klog.ErrorS(err, "The plugin's deletes will run outside this process, and outside the pools' limits")
+			klog.ErrorS(err, "The plugin's deletes and moves will run outside this process, and outside the pools' limits")
 		}
 	}
 	if w.recycler != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
+	"io"
 	"os"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin"
@@ -44,6 +45,11 @@ func openPools(f cli.PoolFlags) (_ admin.Transport, err error) {
 
 func (t inProcess) Call(ctx context.Context, _ client.Pod, r api.Request) (api.Reply, error) {
 	return t.agent.Call(ctx, r)
+}
+
+func (t inProcess) Stream(ctx context.Context, _ client.Pod, in io.Reader, out io.Writer) error {
+	err := agent.Answer(ctx, in, out, func() (*agent.Agent, error) { return t.agent, nil })
+	return cmp.Or(ctx.Err(), err)
 }
 
 func (t inProcess) HasState() bool       { return t.host.StateDir != "" }

@@ -14,7 +14,7 @@ import (
 
 func TestANamespaceWithNoDriverNeverPassesForEmptyPools(t *testing.T) {
 	adm := inCluster(t)
-	_, _, report := adm.Report(t.Context(), "shop")
+	_, _, report := adm.Report(t.Context(), "shop", "")
 	_, explain := adm.Explain(t.Context(), "Shop")
 	doctor := adm.Doctor(t.Context(), func([]api.Finding) {})
 	_, purge := adm.Purge(t.Context(), Plan{})

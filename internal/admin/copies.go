@@ -30,7 +30,7 @@ func (adm *Admin) copiesAlone(ctx context.Context, f audit.Filter) (view View, e
 	if err != nil {
 		return view, kube.Failed("list the ErasureCertificates", err)
 	}
-	lost, err := adm.cluster.Copies.OfLostPools(ctx)
+	lost, err := adm.cluster.Copies.AboutPools(ctx)
 	if err != nil {
 		return view, kube.Failed("list the ErasureCertificates", err)
 	}
@@ -40,10 +40,11 @@ func (adm *Admin) copiesAlone(ctx context.Context, f audit.Filter) (view View, e
 		declarations = append(declarations, o.File())
 		view.addKeys(o.Keys()...)
 	}
-	byIdentity := losses(declarations, view.Keys, nil)
+	byIdentity := endedPools(declarations, view.Keys, nil)
 	for _, identity := range slices.Sorted(maps.Keys(byIdentity)) {
-		view.Lost = append(view.Lost, byIdentity[identity])
+		view.setApart(byIdentity[identity])
 	}
+	view.AboutPools = declarations
 	audit.Order(view.Certificates)
 	view.Remarks = []string{"Only the cluster's copies were searched. A certificate is missing if it has not been copied yet, or if its copy has expired."}
 	if errors.Is(adm.noPools, client.ErrNoDriver) {
@@ -54,9 +55,9 @@ func (adm *Admin) copiesAlone(ctx context.Context, f audit.Filter) (view View, e
 
 // clusterCopies is what the cluster answered for a filter.
 type clusterCopies struct {
-	all    []kube.Copy
-	losses []kube.Copy // of the certificates that declare a pool lost, whatever the filter
-	err    error
+	all        []kube.Copy
+	aboutPools []kube.Copy // whatever the filter
+	err        error
 }
 
 // listCopies must come before the pools are read. A copy is younger than its
@@ -67,7 +68,7 @@ func (adm *Admin) listCopies(ctx context.Context, f *audit.Filter) (copies clust
 	}
 	var err error
 	if copies.all, err = adm.cluster.Copies.List(ctx, *f); err == nil {
-		copies.losses, err = adm.cluster.Copies.OfLostPools(ctx)
+		copies.aboutPools, err = adm.cluster.Copies.AboutPools(ctx)
 	}
 	copies.err = kube.Failed("list the ErasureCertificates", err)
 	return copies

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
-	"github.com/cleanslate-csi/cleanslate/internal/kube/client"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
@@ -39,7 +36,7 @@ func (adm *Admin) checkNotAwaited(ctx context.Context, v Volume) error {
 
 // CheckDelete refuses what Delete would, before anyone is asked to confirm.
 func (adm *Admin) CheckDelete(ctx context.Context, v Volume, now bool) error {
-	if err := cmp.Or(v.checkNoClaim(), v.checkNoHold(), adm.PrepareToSign(), checkCanSign(v.pod)); err != nil {
+	if err := cmp.Or(v.checkNoClaim(), v.checkNoHold(), v.checkNotMoving(), adm.PrepareToSign(), checkCanSign(v.pod)); err != nil {
 		return err
 	}
 	if v.record.HalfImported() {
@@ -258,74 +255,4 @@ func (adm *Admin) endGrace(ctx context.Context, volumes []Volume, failed *failur
 		}
 	}
 	return volumes, err
-}
-
-// await waits until the cluster has removed each volume's object, or never will.
-// It lists the objects every second, and asks the agents less often.
-func (adm *Admin) await(ctx context.Context, volumes []Volume) error {
-	const surveyInterval = 20 * time.Second
-	if len(volumes) == 0 {
-		return nil
-	}
-	var stuck []error
-	var failure error
-	began, surveyed := time.Now(), time.Now()
-	step := func() error {
-		objects, err := adm.cluster.Objects(ctx)
-		if err != nil {
-			return err
-		}
-		left := map[string]bool{}
-		for _, o := range objects {
-			left[o.UID] = true
-		}
-		volumes = slices.DeleteFunc(volumes, func(v Volume) bool { return !left[v.Object.UID] })
-		if len(volumes) == 0 || time.Since(surveyed) < surveyInterval {
-			return nil
-		}
-		view, err := adm.Volumes(ctx)
-		if err != nil {
-			return err
-		}
-		surveyed = time.Now()
-		volumes = slices.DeleteFunc(volumes, func(before Volume) bool {
-			i := slices.IndexFunc(view.Volumes, func(v Volume) bool { return v.ID == before.ID })
-			if i < 0 {
-				return false
-			}
-			err := adm.stuck(before, view.Volumes[i], time.Since(began))
-			stuck = append(stuck, err)
-			return err != nil
-		})
-		return nil
-	}
-	err := wait.Backoff{Duration: time.Second}.DelayFunc().Until(ctx, false, true, func(context.Context) (bool, error) {
-		failure = step()
-		return failure != nil || len(volumes) == 0, nil
-	})
-	if err != nil {
-		return fmt.Errorf("stopped waiting, and the scrubs go on: %w", err)
-	}
-	return cmp.Or(failure, errors.Join(stuck...))
-}
-
-// stuck says how a delete is getting on, and returns an error if it never will.
-func (adm *Admin) stuck(before, v Volume, waited time.Duration) error {
-	// A record keeps the last failure through the start of the next attempt.
-	if v.Scrub != nil && v.Scrub.Failure != "" && v.record.Scrub.Attempt > before.record.Scrub.Attempt+1 {
-		return v.refusal("scrub-failed")
-	}
-	if err := v.checkNoHold(); err != nil {
-		return err
-	}
-	if o := v.Object; o != nil && o.Policy != client.Delete {
-		return problem.Conflict.Errorf("%s has been given the policy %s in the meantime, and stays", v, o.Policy)
-	}
-	if v.Scrub == nil && waited > 2*stalled {
-		return problem.InProgress.Errorf("%s is deleted, but its scrub has not begun: `%s` says why", v, adm.Command("explain", v.Name))
-	}
-	if len(v.Findings) > 0 {
-		adm.Say(v.String() + ": " + v.Findings[0].Text)
-	}
-	return nil
 }

@@ -21,7 +21,11 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 	found := []api.Finding{}
 	add := func(f api.Finding) { found = append(found, f) }
 	remove := j.Command("delete", v.Name)
-	orphan := j.cluster != nil && v.Object == nil
+	move, moving := j.moveFinding(v)
+	if moving {
+		add(move)
+	}
+	orphan := j.cluster != nil && v.Object == nil && !moving
 	recycled := v.record.Kind == record.KindRecycled
 	leftByItsPV := recycled && orphan && v.ours && !v.record.Scrub.Ended()
 	goesOn := "`" + remove + "` goes on"
@@ -82,7 +86,7 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 	case orphan && v.record.State != record.Creating:
 		add(api.Warning.Found("orphan", "it has data, and nothing in the cluster stands for it").Then("`%s` scrubs it", remove))
 	}
-	if v.record.State == record.Ready && !recycled {
+	if v.record.State == record.Ready && !recycled && !moving {
 		found = append(found, j.afterItsClaim(v, len(found) > 0)...)
 	}
 	return found

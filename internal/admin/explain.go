@@ -163,17 +163,26 @@ func recyclePolicy(adm *Admin, o client.Object) api.Finding {
 }
 
 func (adm *Admin) explainGone(ctx context.Context, view View, name string, asClaim audit.Filter) (found []api.Finding, err error) {
-	gone, err := adm.Certificates(ctx, audit.Filter{})
-	if err != nil {
-		return nil, err
+	var all []certificate.Certificate
+	for _, f := range []audit.Filter{{Names: []string{name}}, asClaim} {
+		if byName := len(f.Names) > 0; len(all) > 0 || byName && strings.Contains(name, "/") && asClaim.Namespace != "" || !byName && f.Claim == "" {
+			continue
+		}
+		gone, err := adm.Certificates(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		all, _ = audit.Read(gone.Certificates)
 	}
-	all, _ := audit.Read(slices.DeleteFunc(gone.Certificates, func(f audit.File) bool { return !f.Answers(name) && (asClaim.Claim == "" || !asClaim.Picks(f)) }))
 	for _, c := range all {
 		level, verdict := api.OK, c.Verdict()
 		if verdict != certificate.Erased {
 			level = api.Warning
 		}
 		f := level.Found("gone", "%s: it was released at %s as %s, with assurance %s", verdict, when(c.Finished), c.Outcome, c.AssuranceText()).Then("`%s` says what may remain", adm.Command("certificates", "show", c.ID))
+		if c.Successor.ID != "" {
+			f.Text += ", after its data was moved to " + c.Successor.Name
+		}
 		found = append(found, api.About(Volume{Name: c.Volume, Namespace: c.Namespace, Claim: c.Claim}.String(), f)...)
 	}
 	if len(found) == 0 {

@@ -13,7 +13,7 @@ import (
 )
 
 // ForBundle returns the certificates that a bundle gets: the view's, and those of
-// the lost pools, which may have held any tenant's data. A damaged one may be another
+// the lost, swept and retired pools, which may have held any tenant's data. A damaged one may be another
 // tenant's, so it is left out, and named.
 func (v View) ForBundle() (files []audit.File, leftOut []string) {
 	for _, f := range v.Certificates {
@@ -23,9 +23,13 @@ func (v View) ForBundle() (files []audit.File, leftOut []string) {
 			files = append(files, f)
 		}
 	}
+	aboutPools := v.poolEvents()
 	for _, p := range v.Lost {
-		if !slices.ContainsFunc(files, func(f audit.File) bool { return f.ID == p.loss.ID }) {
-			files = append(files, p.loss)
+		aboutPools = append(aboutPools, p.loss)
+	}
+	for _, extra := range aboutPools {
+		if !slices.ContainsFunc(files, func(f audit.File) bool { return f.ID == extra.ID }) {
+			files = append(files, extra)
 		}
 	}
 	audit.Order(files)
@@ -58,7 +62,7 @@ func (adm *Admin) WriteStatement(ctx context.Context, w io.Writer, f audit.Filte
 	r := adm.report(view, f, withoutReasons)
 	if errors.Is(view.copiesErr, problem.NotFound) {
 		r.Mismatches = append(r.Mismatches, "the cluster keeps no copies of certificates, so one that was removed from its pool would not show")
-	} else if view.copiesErr != nil && len(view.Lost) == 0 { // with a lost pool it is a gap of any report
+	} else if view.copiesErr != nil && !view.reliesOnCopies() { // otherwise it is a gap of any report
 		r.Gaps = append(r.Gaps, view.copiesErr.Error())
 	}
 	files, _ := view.ForBundle() // the report names what is left out

@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"crypto/ed25519"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,18 +18,22 @@ func (p Pool) served() kube.ServedPool {
 	return kube.ServedPool{Identity: p.Identity, Name: p.Name, Node: p.Node, Server: p.Server, Path: p.Path}
 }
 
-// losses returns the pools that were declared lost and have not been served since,
-// each with its latest valid certificate.
-func losses(kept []audit.File, keys []ed25519.PublicKey, served []kube.ServedPool) map[string]Pool {
-	lost := map[string]Pool{} // by identity
-	for _, f := range kept {  // in order of name, which ends in the time
-		v := audit.Verify(f, keys)
-		if !v.Valid || v.Certificate.Kind != certificate.KindPool {
+// endedPools returns the pools that were declared lost or retired and have not been
+// served since, each with the latest valid certificate of that.
+func endedPools(kept []audit.File, keys []ed25519.PublicKey, served []kube.ServedPool) map[string]Pool {
+	lost, when := map[string]Pool{}, map[string]time.Time{} // by identity
+	for _, f := range kept {
+		c := audit.Verify(f, keys).Certificate
+		if c == nil || c.Kind != certificate.KindPool && c.Kind != certificate.KindRetirement {
 			continue
 		}
-		c := v.Certificate
-		identity, _, _ := strings.Cut(strings.TrimPrefix(c.ID, "pool-"), "-")
-		lost[identity] = Pool{Name: c.Pool, Node: c.Node, Identity: identity, Path: c.Location, loss: f}
+		p := Pool{Name: c.Pool, Node: c.Node, Identity: certificate.PoolIdentity(c.ID), Path: c.Location, loss: f}
+		if c.Kind == certificate.KindRetirement {
+			p.loss, p.retirement, p.Retired = audit.File{}, f, true
+		}
+		if !c.Finished.Before(when[p.Identity]) {
+			lost[p.Identity], when[p.Identity] = p, c.Finished
+		}
 	}
 	for _, s := range served {
 		delete(lost, s.Identity)
@@ -38,8 +41,17 @@ func losses(kept []audit.File, keys []ed25519.PublicKey, served []kube.ServedPoo
 	return lost
 }
 
+// setApart takes one of endedPools.
+func (v *View) setApart(p Pool) {
+	if p.retirement.Signed != nil {
+		v.Closed = append(v.Closed, p)
+	} else {
+		v.Lost = append(v.Lost, p)
+	}
+}
+
 // addUnanswered adds the pools that the cluster knows and no driver answered for,
-// and then sets apart those that were declared lost.
+// and then sets apart those that were declared lost or retired.
 func (adm *Admin) addUnanswered(ctx context.Context, view *View, kept []audit.File, copies clusterCopies) error {
 	served, err := adm.state.ServedPools(ctx)
 	if err != nil {
@@ -47,12 +59,12 @@ func (adm *Admin) addUnanswered(ctx context.Context, view *View, kept []audit.Fi
 	}
 	// The copies outlive the driver's namespace, and with it all else that tells of a pool.
 	declarations := slices.Clone(kept)
-	for _, o := range copies.losses {
+	for _, o := range copies.aboutPools {
 		declarations = append(declarations, o.File())
 		view.addKeys(o.Keys()...)
 	}
-	slices.SortStableFunc(declarations, func(a, b audit.File) int { return strings.Compare(a.ID, b.ID) })
-	lost := losses(declarations, view.Keys, served)
+	view.AboutPools = append(view.AboutPools, declarations...)
+	lost := endedPools(declarations, view.Keys, served)
 	var known []Pool
 	for _, s := range served {
 		known = append(known, Pool{Name: s.Name, Node: s.Node, Identity: s.Identity, Server: s.Server, Path: s.Path})
@@ -85,11 +97,14 @@ func (adm *Admin) addUnanswered(ctx context.Context, view *View, kept []audit.Fi
 	view.Pools = slices.DeleteFunc(view.Pools, func(p Pool) bool {
 		declared, isLost := lost[p.Identity]
 		if isLost = isLost && p.err != nil; isLost {
-			p.loss = declared.loss
-			view.Lost = append(view.Lost, p)
+			p.loss, p.retirement = declared.loss, declared.retirement
+			view.setApart(p)
 		}
 		return isLost
 	})
+	for i, p := range view.Pools {
+		view.Pools[i].retirement = lost[p.Identity].retirement
+	}
 	return nil
 }
 
@@ -130,7 +145,7 @@ func (adm *Admin) DeclareLost(ctx context.Context, p Pool, reason string) ([]byt
 	}
 	now := time.Now().UTC()
 	signed, err := adm.cluster.Certify(ctx, adm.pods, certificate.Certificate{
-		ID: fmt.Sprintf("pool-%s-%d", p.Identity, now.Unix()), Kind: certificate.KindPool, Volume: p.Name,
+		ID: certificate.PoolID(certificate.KindPool, p.Identity, now), Kind: certificate.KindPool, Volume: p.Name,
 		Tool: certificate.Cleanslate(adm.Version), Declared: p.declared,
 		Pool: p.Name, Node: p.Node, Location: p.Location(), Started: now, Finished: now,
 		Outcome: certificate.Abandoned, Assurance: certificate.None, Method: certificate.Nothing, Reason: reason,

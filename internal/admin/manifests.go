@@ -48,7 +48,7 @@ func (adm *Admin) ForNewCluster(volumes []Volume) (picked []Volume) {
 	volumes = slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool { return v.record.Kind != record.KindVolume })
 	claims, others := map[string]int{}, map[string]int{}
 	live := func(v Volume) bool {
-		return v.restorable() == nil && v.GraceEnds.IsZero() && (v.Object == nil || v.bound() || !v.Object.Claimed())
+		return v.restorable() == nil && v.record.Move.From == "" && v.GraceEnds.IsZero() && (v.Object == nil || v.bound() || !v.Object.Claimed())
 	}
 	for _, v := range volumes {
 		if live(v) {

@@ -10,7 +10,7 @@ import (
 
 // pool finds a pool by name, which may be empty where there is one, and by node.
 func (adm *Admin) pool(view View, name, node string) (Pool, error) {
-	found := slices.DeleteFunc(slices.Concat(view.Pools, view.Lost), func(p Pool) bool {
+	found := slices.DeleteFunc(slices.Concat(view.Pools, view.Lost, view.Closed), func(p Pool) bool {
 		return p.Name == "" || p.absent || name != "" && p.Name != name || node != "" && p.Node != node
 	})
 	switch {
@@ -49,7 +49,7 @@ func (adm *Admin) LostPool(ctx context.Context, name, node string) (Pool, error)
 
 // Replace drops a pool's pin. Reports go on naming it until it is declared lost.
 func (adm *Admin) Replace(ctx context.Context, p Pool) error {
-	if p.loss.Signed == nil {
+	if p.loss.Signed == nil && p.retirement.Signed == nil {
 		if err := adm.state.RememberPool(ctx, p.served()); err != nil {
 			return err
 		}

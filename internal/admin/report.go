@@ -16,18 +16,23 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
 
-// Report says what has become of a namespace's data, or with none, of all. It
-// also returns the view that it was written from.
-func (adm *Admin) Report(ctx context.Context, namespace string) (audit.Report, View, error) {
+// Report says what has become of a namespace's data, or with none, of all, and
+// with a node, only in its local pools. It also returns the view that it was written from.
+func (adm *Admin) Report(ctx context.Context, namespace, node string) (audit.Report, View, error) {
 	f := audit.Filter{Namespace: namespace}
 	view, err := adm.survey(ctx, true, &f)
+	if err == nil {
+		view, err = adm.OnNode(view, node)
+	}
 	if err == nil && len(view.Certificates) == 0 {
 		err = view.NoneReached()
 	}
 	if err != nil {
 		return audit.Report{}, view, err
 	}
-	return adm.report(view, f, withReasons), view, nil
+	r := adm.report(view, f, withReasons)
+	r.Node = node
+	return r, view, nil
 }
 
 // reasons says whether a report may show why a volume is on hold, and who else has a copy.
@@ -141,12 +146,35 @@ func addPools(r *audit.Report, view View) {
 			r.Pools = append(r.Pools, named)
 		}
 	}
+	for _, p := range view.Closed {
+		r.ClosedPools = append(r.ClosedPools, audit.Pool{Name: p.Name, Node: p.Node, Location: p.Location()})
+	}
 	for _, p := range view.Lost {
 		r.AddLoss(p.loss)
 	}
-	if len(view.Lost) > 0 && view.copiesErr != nil && !errors.Is(view.copiesErr, problem.NotFound) { // they are all that is left of a lost pool
+	r.AddPoolEvents(view.poolEvents())
+	if view.reliesOnCopies() && view.copiesErr != nil && !errors.Is(view.copiesErr, problem.NotFound) {
 		r.Gaps = append(r.Gaps, view.copiesErr.Error())
 	}
+}
+
+// reliesOnCopies reports whether they are all that is left of some pool.
+func (v View) reliesOnCopies() bool { return len(v.Lost)+len(v.Closed) > 0 }
+
+// poolEvents returns the valid certificates of each sweep, and of the retirements that stand, each once.
+func (v View) poolEvents() (files []audit.File) {
+	seen := map[string]bool{}
+	for _, f := range v.AboutPools {
+		if c := audit.Verify(f, v.Keys).Certificate; c != nil && c.Kind == certificate.KindSweep && !seen[f.Hash()] {
+			files, seen[f.Hash()] = append(files, f), true
+		}
+	}
+	for _, p := range slices.Concat(v.Pools, v.Closed) {
+		if p.retirement.Signed != nil {
+			files = append(files, p.retirement)
+		}
+	}
+	return files
 }
 
 // ownVolume is a volume and its claim, as one tenant knew them.

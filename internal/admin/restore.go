@@ -100,13 +100,15 @@ func (adm *Admin) checkRestorable(v Volume) error {
 	if adm.cluster != nil && v.record.Kind == record.KindSnapshot && v.record.State == record.Ready {
 		return nil
 	}
-	return v.restorable()
+	return cmp.Or(v.checkNotMoving(), v.restorable())
 }
 
 func (v Volume) restorable() error {
 	switch {
 	case !v.hasRecord():
 		return v.checkRecorded()
+	case v.record.Move.Partial() && v.Scrub == nil:
+		return v.refusal("moving")
 	case v.Scrub != nil:
 		return problem.Refused.Errorf("%s cannot be restored: its scrub began at %s", v, when(v.Scrub.Started))
 	case v.record.Kind != record.KindVolume || v.record.State != record.Ready:

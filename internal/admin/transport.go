@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"crypto/ed25519"
+	"io"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
@@ -16,6 +17,8 @@ import (
 // cluster, and in this process without one.
 type Transport interface {
 	Call(ctx context.Context, p client.Pod, r api.Request) (api.Reply, error)
+	// Stream gives an agent its input and takes its output, for a request that takes long.
+	Stream(ctx context.Context, p client.Pod, in io.Reader, out io.Writer) error
 	// SigningKey returns the key that signs now. It never makes one.
 	SigningKey(ctx context.Context) (ed25519.PrivateKey, error)
 	// RotateKey replaces the signing key. Each pool keeps the public half of every
@@ -36,17 +39,37 @@ type podExec struct {
 }
 
 func (t podExec) Call(ctx context.Context, p client.Pod, r api.Request) (api.Reply, error) {
-	if r.Op == api.Delete || r.Op == api.Abandon || r.Op == api.EndGrace {
+	if r.Op == api.Delete || r.Op == api.Abandon || r.Op == api.EndGrace || r.Op == api.Create || r.Op == api.DiscardMove {
 		if err := checkCanSign(p); err != nil {
 			return api.Reply{}, err
 		}
 	}
-	if r.Op != api.Delete { // all else is brief, so silence means a lost node
+	if r.Op != api.Delete && r.Op != api.Create && r.Op != api.DiscardMove { // all else is brief, so silence means a lost node
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, 5*time.Minute)
 		defer cancel()
 	}
 	return t.cluster.Call(ctx, p, r)
+}
+
+func (t podExec) Stream(ctx context.Context, p client.Pod, in io.Reader, out io.Writer) error {
+	return t.cluster.Stream(ctx, p, in, out)
+}
+
+// stream runs a request that takes long, with data after it. With none, the input stays
+// open, as its end would tell the agent to stop.
+func (adm *Admin) stream(ctx context.Context, p client.Pod, r api.Request, data io.Reader, out io.Writer) error {
+	if data == nil {
+		open, w := io.Pipe()
+		defer w.Close()
+		data = open
+	}
+	return adm.Stream(ctx, p, io.MultiReader(r.Input(), data), out)
+}
+
+// follow is stream for a request that has a reply.
+func (adm *Admin) follow(ctx context.Context, p client.Pod, r api.Request, data io.Reader, progress func(done, total int64)) (api.Reply, error) {
+	return api.Exchange(func(out io.Writer) error { return adm.stream(ctx, p, r, data, out) }, progress)
 }
 
 func (t podExec) SigningKey(ctx context.Context) (ed25519.PrivateKey, error) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
@@ -25,9 +24,13 @@ type View struct {
 	Volumes []Volume `json:"volumes"`
 	// Lost are the pools that were not reached, and that an operator has declared lost.
 	Lost []Pool `json:"lostPools,omitempty"`
+	// Closed are those that were not reached, and that were retired when they were empty.
+	Closed []Pool `json:"closedPools,omitempty"`
 
 	// Certificates are those of the pools and of the cluster, each once, in audit.Order.
 	Certificates []audit.File `json:"-"`
+	// AboutPools are the sweeps, retirements and losses, whatever the filter.
+	AboutPools []audit.File `json:"-"`
 	// Replaced are damaged files of the pools, for which the cluster's copies stand.
 	Replaced []audit.File `json:"-"`
 	// Mismatches name the certificates that only a pool has, or only the cluster.
@@ -51,17 +54,20 @@ type Pool struct {
 	Path            string       `json:"path,omitempty"`
 	Space           record.Space `json:"space,omitzero"`
 	BackupRetention string       `json:"declaredBackupRetention,omitempty"`
-	Error           string       `json:"error,omitempty"` // why it was not reached
+	Retired         bool         `json:"retired,omitempty"` // it takes nothing new
+	Error           string       `json:"error,omitempty"`   // why it was not reached
 
 	pod           client.Pod
 	installation  string
 	declared      certificate.Declared
+	keys          []ed25519.PublicKey
 	certificates  []audit.File // that it has, of those asked for
 	remote        bool
 	hasNFSClients bool
 	err           error
 	absent        bool       // no driver answered for it: only the cluster remembers it
 	loss          audit.File // the certificate that declares it lost
+	retirement    audit.File // or that closes it
 }
 
 func (p Pool) String() string {
@@ -119,12 +125,26 @@ func (adm *Admin) Certificates(ctx context.Context, f audit.Filter) (View, error
 	if adm.noPools != nil {
 		return adm.copiesAlone(ctx, f)
 	}
+	if len(f.Names) > 0 {
+		// Most ids show their volume's name, which spares the agents reading the rest.
+		view, err := adm.ask(ctx, api.Request{Op: api.Survey, Certificates: &f, ByFileName: true})
+		if err != nil || !slices.ContainsFunc(f.Names, func(name string) bool {
+			_, notAnID := record.ParseID(name)
+			return notAnID != nil && !slices.ContainsFunc(view.Certificates, func(file audit.File) bool { return file.Answers(name) && record.IDsOf([]string{name})(file.ID) })
+		}) {
+			return view, err
+		}
+	}
 	return adm.survey(ctx, false, &f)
 }
 
-func (adm *Admin) survey(ctx context.Context, volumes bool, f *audit.Filter) (view View, err error) {
+func (adm *Admin) survey(ctx context.Context, volumes bool, f *audit.Filter) (View, error) {
+	return adm.ask(ctx, api.Request{Op: api.Survey, Volumes: volumes, Certificates: f})
+}
+
+func (adm *Admin) ask(ctx context.Context, r api.Request) (view View, err error) {
 	view = View{Pools: []Pool{}, Volumes: []Volume{}}
-	r := api.Request{Op: api.Survey, Volumes: volumes, Certificates: f}
+	volumes, f := r.Volumes, r.Certificates
 	// A volume is older than its PV. So a PV from before the survey must have a
 	// record or a certificate, and a record should have a PV after it.
 	var before []client.Object
@@ -169,7 +189,7 @@ func (adm *Admin) survey(ctx context.Context, volumes bool, f *audit.Filter) (vi
 		adm.compareCopies(ctx, &view, copies, *f)
 	}
 	audit.Order(view.Certificates)
-	view.Volumes = append(view.Volumes, j.finish(slices.Concat(view.Pools, view.Lost), before, time.Now())...)
+	view.Volumes = append(view.Volumes, j.finish(slices.Concat(view.Pools, view.Lost, view.Closed), before, time.Now())...)
 	slices.SortFunc(view.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Name, b.Name))
 	})
@@ -183,7 +203,7 @@ func (v *View) take(a answer, j *join) {
 	for i, p := range a.pools() {
 		v.Pools = append(v.Pools, p)
 		if p.err == nil {
-			v.Certificates = append(v.Certificates, p.certificates...)
+			v.Certificates, v.AboutPools = append(v.Certificates, p.certificates...), append(v.AboutPools, a.Pools[i].Sweeps...)
 			v.addKeys(a.Pools[i].Keys...)
 			for _, why := range a.Pools[i].DamagedKeys {
 				v.Remarks = append(v.Remarks, fmt.Sprintf("A public key in %s is damaged, and is ignored: %s", p, why))
@@ -220,7 +240,7 @@ func (a answer) pools() (pools []Pool) {
 	}
 	for _, s := range a.Pools {
 		p := Pool{
-			Name: s.Name, Identity: s.Identity, Server: s.Server, Path: s.Path, Space: s.Space, BackupRetention: s.BackupRetention,
+			Name: s.Name, Identity: s.Identity, Server: s.Server, Path: s.Path, Space: s.Space, BackupRetention: s.BackupRetention, Retired: s.Retired,
 			pod: a.pod, installation: a.Installation, remote: s.Remote, hasNFSClients: s.HasNFSClients, err: s.Fault.Err(),
 			declared: s.Declared, certificates: s.Certificates,
 		}
@@ -233,73 +253,4 @@ func (a answer) pools() (pools []Pool) {
 		pools = append(pools, p)
 	}
 	return pools
-}
-
-func (adm *Admin) asClaim(name string) (namespace, claim string) {
-	if namespace, claim, qualified := strings.Cut(name, "/"); qualified {
-		return namespace, claim
-	}
-	return adm.Namespace, name
-}
-
-// Matching finds volumes by name, by id, by NAMESPACE/CLAIM, or by a claim's name.
-func (adm *Admin) Matching(view View, name string) []Volume {
-	namespace, claim := adm.asClaim(name)
-	var named, claimed []Volume
-	for _, v := range view.Volumes {
-		if name != "" && (name == v.Name || name == v.ID || name == v.record.Name || v.damaged.Has(name)) {
-			if _, err := record.ParseID(name); err == nil { // a damaged record may not show all of its id
-				v.ID = name
-			}
-			named = append(named, v)
-		} else if claim != "" && v.Claim == claim && (namespace == "" || v.Namespace == namespace) {
-			claimed = append(claimed, v)
-		}
-	}
-	if len(named) > 0 {
-		return named
-	}
-	return claimed
-}
-
-// Find is Matching for a name that must mean one volume.
-func (adm *Admin) Find(view View, name string) (Volume, error) {
-	return adm.only(view, name, adm.Matching(view, name))
-}
-
-func (adm *Admin) only(view View, name string, found []Volume) (Volume, error) {
-	switch {
-	case len(found) == 1:
-		return found[0], nil
-	case len(found) > 1:
-		var ids []string
-		for _, v := range found {
-			ids = append(ids, v.Name+" ("+v.ID+")")
-		}
-		return Volume{}, problem.Invalid.Errorf("%.253q could mean %s: give the name or the id of one", name, strings.Join(ids, " or "))
-	case view.Partial() != nil:
-		return Volume{}, problem.Unavailable.Errorf("%.253q is in no pool that answered, and %w", name, view.Partial())
-	}
-	return Volume{}, problem.NotFound.Errorf("there is no volume or claim %.253q: `%s` lists them, and `%s` those that are gone", name, adm.Command("volumes"), adm.Command("certificates", "list"))
-}
-
-// Named picks the certificates that answer to each name. One that is not found
-// is an error.
-func (adm *Admin) Named(view View, names []string) (files []audit.File, err error) {
-	for _, name := range names {
-		before := len(files)
-		for _, f := range view.Certificates {
-			if f.Answers(name) {
-				files = append(files, f)
-			}
-		}
-		if len(files) > before {
-			continue
-		}
-		if view.Partial() != nil {
-			return nil, problem.Unavailable.Errorf("%.253q has no certificate in a pool that answered, and %w", name, view.Partial())
-		}
-		return nil, problem.NotFound.Errorf("%.253q has no certificate: `%s` lists those that have", name, adm.Command("certificates", "list"))
-	}
-	return files, nil
 }

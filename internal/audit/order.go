@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 )
@@ -48,6 +49,23 @@ func Order(files []File) {
 			return cmp.Compare(a.ID, b.ID)
 		}
 		return cmp.Compare(a.rank(), b.rank())
+	})
+}
+
+// OrderByName sorts one pool's files as far as their names tell: by id, and an id's by
+// number, with those of earlier claims in front. Order keeps that where it has nothing better.
+func OrderByName(files []File) {
+	place := func(f File) int {
+		if strings.Contains(f.Source, f.ID+".claim-") {
+			return 0
+		}
+		return f.number()
+	}
+	slices.SortFunc(files, func(a, b File) int {
+		if a.ID != b.ID {
+			return cmp.Compare(a.ID, b.ID)
+		}
+		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a.Source, b.Source))
 	})
 }
 

@@ -37,7 +37,7 @@ func newPage(r Report, inStatement bool) page {
 		Report: r, InStatement: inStatement,
 		InFull: r.withVerdict(certificate.Erased), ExceptFreed: r.withVerdict(certificate.ExceptFreed), ExceptLeft: r.withVerdict(certificate.ExceptLeft),
 	}
-	for _, c := range slices.Concat(r.Erased, r.NotErased) {
+	for _, c := range slices.Concat(r.Erased, r.NotErased, r.Sweeps, r.Retirements) {
 		for _, caveat := range c.MayRemain {
 			if !slices.Contains(p.Caveats, caveat) {
 				p.Caveats = append(p.Caveats, caveat)
@@ -87,11 +87,12 @@ func (r Report) WriteHTML(w io.Writer) error { return r.writeHTML(w, false) }
 
 func (r Report) writeHTML(w io.Writer, inStatement bool) error {
 	t, err := template.New("report").Funcs(template.FuncMap{
-		"bytes":  display.Bytes,
-		"text":   display.Line,
-		"time":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
-		"within": within,
-		"limits": r.Filter.limits,
+		"bytes":       display.Bytes,
+		"text":        display.Line,
+		"time":        func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+		"within":      within,
+		"limits":      r.limits,
+		"sweepsAfter": r.sweepsAfter,
 		"other": func(installation string) bool {
 			return installation != "" && len(r.Installations) > 0 && !slices.Contains(r.Installations, installation)
 		},

@@ -3,6 +3,7 @@ package audit
 import (
 	"crypto/ed25519"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/certificate"
@@ -17,6 +18,8 @@ type Report struct {
 	Organization string           `json:"organization,omitempty"`
 	// Filter is what narrows the report, besides its namespace.
 	Filter Filter `json:"filter,omitzero"`
+	// Node, if set, narrows it to the pools that are local to that node.
+	Node string `json:"node,omitempty"`
 	// Installations are those that it was written for, if known: in a cluster,
 	// one for the NFS pools and one for each node's own.
 	Installations []string `json:"installations,omitempty"`
@@ -40,6 +43,11 @@ type Report struct {
 	UnreachedPools []Pool `json:"unreachedPools,omitempty"`
 	// LostPools were not searched, as an operator has declared them lost.
 	LostPools []certificate.Certificate `json:"lostPools"`
+	// ClosedPools are gone after their retirement, and known by the copies of their certificates.
+	ClosedPools []Pool `json:"closedPools,omitempty"`
+	// Sweeps and Retirements are of whole pools. Neither changes what a volume's certificate says.
+	Sweeps      []certificate.Certificate `json:"sweeps,omitempty"`
+	Retirements []certificate.Certificate `json:"retirements,omitempty"`
 }
 
 // Remainder is something that still holds the tenant's data, or may.
@@ -76,7 +84,7 @@ func NewReport(namespace string, now time.Time, files []File, trusted []ed25519.
 	for _, f := range files {
 		if v := Verify(f, trusted); !v.Valid {
 			r.Gaps = append(r.Gaps, "the certificate "+v.Source+" is not valid: "+v.Error)
-		} else if v.Certificate.Kind != certificate.KindPool {
+		} else if !v.Certificate.AboutPool() {
 			valid = append(valid, *v.Certificate)
 		}
 	}
@@ -133,6 +141,35 @@ func (r *Report) AddLoss(f File) {
 	if c, err := certificate.Parse(f.Signed); err == nil {
 		r.LostPools = append(r.LostPools, c)
 	}
+}
+
+// AddPoolEvents takes the certificates of sweeps and retirements, which the caller has verified.
+func (r *Report) AddPoolEvents(files []File) {
+	all, _ := Read(files)
+	for _, c := range all {
+		if c.Kind == certificate.KindSweep {
+			r.Sweeps = append(r.Sweeps, c)
+		} else {
+			r.Retirements = append(r.Retirements, c)
+		}
+	}
+}
+
+// sweepsAfter lists the sweeps of a volume's pool that began after its end, unless it left nothing for them.
+func (r Report) sweepsAfter(c certificate.Certificate) []certificate.Certificate {
+	return slices.DeleteFunc(slices.Clone(r.Sweeps), func(s certificate.Certificate) bool {
+		return c.Verdict() == certificate.Erased || c.Outcome == certificate.Abandoned || c.Location != "" ||
+			certificate.PoolIdentity(s.ID) != certificate.PoolIdentity(c.ID) || s.Started.Before(c.Finished)
+	})
+}
+
+// limits puts what narrows the report into words.
+func (r Report) limits() string {
+	limits := r.Filter.limits()
+	if r.Node == "" {
+		return limits
+	}
+	return strings.TrimSuffix("the pools on node "+r.Node+", and "+limits, ", and ")
 }
 
 // withVerdict picks from Erased.

@@ -83,6 +83,9 @@ func (s Statement) coverage() string {
 		doubts = append(doubts, "its report names "+english.Plural(n, "gap", "")+" in the records")
 	}
 	text := fmt.Sprintf("every known pool was searched, %d in all", len(s.Searched))
+	if n := len(s.Closed); n > 0 {
+		text += ", besides the copies of " + english.Plural(n, "retired pool", "")
+	}
 	if len(doubts) > 0 {
 		text = "the list may not be whole, because " + strings.Join(doubts, ", and ")
 	}

@@ -30,6 +30,7 @@ type Statement struct {
 	Volumes     []Listed     `json:"volumes"`
 	Searched    []Pool       `json:"poolsSearched"`
 	NotSearched []Unsearched `json:"poolsNotSearched"`
+	Closed      []Pool       `json:"poolsClosed,omitempty"` // retired when empty, and searched in the copies
 	Gaps        []string     `json:"gaps"`
 	Mismatches  []string     `json:"mismatches,omitempty"`
 
@@ -96,7 +97,7 @@ func WriteStatement(w io.Writer, r Report, files []File, keys []ed25519.PublicKe
 func newStatement(r Report, files []File) Statement {
 	s := Statement{
 		Format: statementFormat, Kind: certificate.KindStatement, Written: r.Written.Truncate(time.Second), Tool: r.Tool, Cluster: r.Cluster, Organization: r.Organization,
-		Filter: r.Filter, Volumes: listVolumes(r, files), Searched: r.Pools, NotSearched: []Unsearched{}, Gaps: r.Gaps, Mismatches: r.Mismatches,
+		Filter: r.Filter, Volumes: listVolumes(r, files), Searched: r.Pools, NotSearched: []Unsearched{}, Closed: r.ClosedPools, Gaps: r.Gaps, Mismatches: r.Mismatches,
 	}
 	s.Filter.Namespace = r.Namespace
 	for _, p := range r.UnreachedPools {
@@ -113,7 +114,7 @@ func listVolumes(r Report, files []File) []Listed {
 	all, at := []Listed{}, map[string]int{}
 	for _, f := range files {
 		c, _ := f.parse()
-		if c.Kind == certificate.KindPool {
+		if c.AboutPool() {
 			continue
 		}
 		if _, ok := at[c.ID]; !ok {

@@ -13,7 +13,7 @@ const (
 // NearestCategory follows from fields that every release has written.
 func (c Certificate) NearestCategory() Category {
 	switch {
-	case !c.Erased():
+	case !c.Erased() || c.AboutPool(): // a sweep leaves out what is allocated
 		return NoCategory
 	case c.KeyDestroyed:
 		return Purge

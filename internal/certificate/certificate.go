@@ -54,7 +54,7 @@ const (
 type Certificate struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
-	Kind   string `json:"kind"`   // volume, snapshot, recycled, path or pool
+	Kind   string `json:"kind"`   // volume, snapshot, recycled, path, pool, sweep or retirement
 	Volume string `json:"volume"` // its name, which in a cluster is the PV's
 	// Installation made the volume. Two clusters may share a pool, and the name of a namespace.
 	Installation string `json:"installation,omitempty"`
@@ -105,6 +105,10 @@ type Certificate struct {
 
 	MayRemain []Caveat `json:"mayRemain"`
 	Copies    []Copy   `json:"copies,omitempty"`
+	// Successor is the volume that the data was moved to.
+	Successor Copy `json:"successor,omitzero"`
+	// Sweep is how far a sweep of a pool's free space reached.
+	Sweep Sweep `json:"sweep,omitzero"`
 	// BackupRetention repeats the operator's statement; nothing checks it.
 	BackupRetention string `json:"declaredBackupRetention,omitempty"`
 	// BackupsExpire is the UTC date that follows from it, if it is a duration.
@@ -135,9 +139,6 @@ type Copy struct {
 func PoolUnreached() Caveat {
 	return Caveat{"pool-unreached", "The pool could not be reached, so nothing is known of what is left in it."}
 }
-
-// KindPool is the kind of the certificate that declares a whole pool lost.
-const KindPool = "pool"
 
 // KindStatement is the kind of a bundle's list. The same key signs it, so neither may pass for the other.
 const KindStatement = "statement"

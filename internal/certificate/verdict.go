@@ -14,9 +14,11 @@ const (
 	NotErased   = "released without being erased"
 )
 
-// Verdict returns one of those.
+// Verdict returns one of those, unless the certificate is of a sweep or a retirement.
 func (c Certificate) Verdict() string {
 	switch {
+	case c.Kind == KindSweep || c.Kind == KindRetirement:
+		return c.poolVerdict()
 	case !c.Erased():
 		return NotErased
 	case c.MissesFreed():

@@ -65,7 +65,7 @@ func (app App) newRoot() *cobra.Command {
 	section("See:", app.newVolumes(), app.newExplain(), app.newDoctor(), app.newPools())
 	section("Undo or finish a delete:", app.newHold(), app.newUnhold(), app.newRestore(), app.newDelete(), app.newAbandon())
 	section("Prove:", app.newCertificates(), app.newReport(), app.newKeys())
-	section("Move in, out and back:", app.newReclaim(), app.newImport(), app.newManifests(), app.newUninstall())
+	section("Move in, out and back:", app.newMove(), app.newReclaim(), app.newImport(), app.newManifests(), app.newUninstall())
 	root.AddCommand(app.newVersion())
 	root.AddCommand(app.Commands...)
 	return root

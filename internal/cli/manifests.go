@@ -28,7 +28,7 @@ func showManifests(cmd *cobra.Command, adm *admin.Admin, modes []string, volumes
 		if err != nil {
 			return err
 		}
-		text = slices.Concat(text, []byte("---\n"), manifest)
+		text = append(append(text, "---\n"...), manifest...)
 	}
 	_, err := cmd.OutOrStdout().Write(text)
 	return err
@@ -75,7 +75,7 @@ policy Retain. Run this again to print it again, or if it was interrupted.`,
 	var request record.ImportRequest
 	flags, modes := cmd.Flags(), newAccessModes(cmd)
 	poolName := flags.String("pool", "", "the pool that it lies in, if there are several")
-	node := flags.String("node", "", "the node whose local pool is meant")
+	node := newPoolNode(cmd)
 	claim := flags.String("claim", "", "the claim that the PV is reserved for")
 	size := flags.String("size", "", "the PV's size, such as 10Gi, and no less than the claim asks")
 	flags.DurationVar(&request.Grace, "grace-period", 0, "how long it will wait for its scrub once it is deleted")

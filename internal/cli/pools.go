@@ -11,7 +11,7 @@ import (
 )
 
 func (app App) newPools() *cobra.Command {
-	return group("pools", "List pools, and declare one lost or replace it", hideNamespace(app.newPoolsList(), app.newPoolsDeclareLost(), app.newPoolsReplace())...)
+	return group("pools", "List, sweep and retire pools, and declare one lost or replace it", hideNamespace(app.newPoolsList(), app.newPoolsSweep(), app.newPoolsRetire(), app.newPoolsDeclareLost(), app.newPoolsReplace())...)
 }
 
 func (app App) newPoolsList() *cobra.Command {
@@ -31,7 +31,14 @@ func (app App) newPoolsList() *cobra.Command {
 				if p.Error != "" {
 					free, available = "-", "-"
 				}
-				t.row(orDash(p.Name), orDash(p.Node), orDash(p.Location()), orDash(p.Identity), free, available, cmp.Or(p.Error, "ready"))
+				state := "ready"
+				if p.Retired {
+					state = "retired"
+				}
+				t.row(orDash(p.Name), orDash(p.Node), orDash(p.Location()), orDash(p.Identity), free, available, cmp.Or(p.Error, state))
+			}
+			for _, p := range view.Closed {
+				t.row(p.Name, orDash(p.Node), p.Location(), p.Identity, "-", "-", "retired and gone")
 			}
 			for _, p := range view.Lost {
 				t.row(p.Name, orDash(p.Node), p.Location(), p.Identity, "-", "-", "declared lost")
@@ -39,6 +46,14 @@ func (app App) newPoolsList() *cobra.Command {
 		}), view.NoneReached())
 	})
 	return cmd
+}
+
+func newPoolNode(cmd *cobra.Command) *string {
+	return cmd.Flags().String("node", "", "the node whose local pool is meant")
+}
+
+func newOnlyNode(cmd *cobra.Command) *string {
+	return cmd.Flags().String("node", "", "only what lies in this node's local pools")
 }
 
 func sayLost(cmd *cobra.Command, view admin.View) {
@@ -57,7 +72,7 @@ and bundle then shows it. If the pool answers again, it is searched as before.`,
 	}
 	output, yes := newFormat(cmd), YesFlag(cmd)
 	reason := newReason(cmd, "why, as every tenant's report will say it")
-	node := cmd.Flags().String("node", "", "the node whose local pool is meant")
+	node := newPoolNode(cmd)
 	app.onCluster(cmd, func(adm *admin.Admin, args []string) error {
 		p, err := adm.UnreachedPool(cmd.Context(), args[0], *node)
 		if err != nil {
@@ -78,7 +93,7 @@ and bundle then shows it. If the pool answers again, it is searched as before.`,
 func (app App) newPoolsReplace() *cobra.Command {
 	cmd := &cobra.Command{Use: "replace NAME", Short: "Let the storage that now stands in a lost pool's place become that pool", Args: cobra.ExactArgs(1)}
 	yes := YesFlag(cmd)
-	node := cmd.Flags().String("node", "", "the node whose local pool is meant")
+	node := newPoolNode(cmd)
 	app.onAdmin(cmd, func(adm *admin.Admin, args []string) error {
 		p, err := adm.LostPool(cmd.Context(), args[0], *node)
 		if err == nil {

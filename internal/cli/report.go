@@ -12,11 +12,11 @@ func (app App) newReport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "report [NAMESPACE]", Short: "Write one HTML page: what was erased, how and when, and what remains", Args: cobra.MaximumNArgs(1),
 	}
-	output := newFormat(cmd)
+	output, node := newFormat(cmd), newOnlyNode(cmd)
 	path := cmd.Flags().StringP("file", "f", "", "write to this file, which must not exist, and not to standard output")
 	var on *target
 	on = app.onAdmin(cmd, func(adm *admin.Admin, args []string) error {
-		report, view, err := adm.Report(cmd.Context(), append(args, on.cluster.Namespace())[0])
+		report, view, err := adm.Report(cmd.Context(), append(args, on.cluster.Namespace())[0], *node)
 		if err != nil {
 			return err
 		}

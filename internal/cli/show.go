@@ -35,6 +35,9 @@ func ShowCertificate(w io.Writer, c certificate.Certificate) {
 	for _, copied := range c.Copies {
 		t.field("Copied to", copied.Kind+" "+copied.Name)
 	}
+	if c.Successor.ID != "" {
+		t.field("Moved to", c.Successor.Kind+" "+c.Successor.Name)
+	}
 	t.field("Backups, as declared", c.BackupRetention)
 	t.field("Last backup expires", c.BackupsExpire)
 	t.field("Issued by", c.Tool.String())
@@ -63,6 +66,7 @@ func showResult(t table, c certificate.Certificate) {
 	t.field("Nearest NIST term", string(c.NearestCategory()))
 	t.field("Overwritten", c.Amount(c.BytesOverwritten, c.FilesOverwritten))
 	t.field("Read back", c.Amount(c.BytesVerified, c.FilesVerified))
+	t.field("Free space", c.Sweep.String())
 	t.field("Checked", c.VerifiedBy().String())
 	t.field("Encryption", c.Encryption.String())
 	if c.KeyDestroyed {

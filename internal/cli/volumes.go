@@ -19,12 +19,15 @@ func (app App) newVolumes() *cobra.Command {
 		Use:   "volumes [VOLUME...]",
 		Short: "List volumes and snapshots, and what does not add up",
 	}
-	output := newFormat(cmd)
+	output, node := newFormat(cmd), newOnlyNode(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "print the list again whenever it changes")
 	var on *target
 	on = app.onAdmin(cmd, func(adm *admin.Admin, names []string) error {
 		for shown, first := "", true; ; first = false {
 			view, err := adm.Volumes(cmd.Context())
+			if err == nil {
+				view, err = adm.OnNode(view, *node)
+			}
 			if !first && cmd.Context().Err() != nil {
 				return nil
 			} else if err != nil {

@@ -47,6 +47,7 @@ func TestACopyEqualsItsSource(t *testing.T) {
 func TestACopyOfSeveralBatchesOfFilesIsWholeAndLeavesNoneOpen(t *testing.T) {
 	handle := ext4Site(t)
 	from, to := created(t, handle, 1), created(t, handle, 2)
+	const filesPerBatch = 512
 	for i := range 2*filesPerBatch + 1 {
 		name := strconv.Itoa(i)
 		check(t, os.WriteFile(filepath.Join(from.Path(), name), []byte(name), 0o444))

@@ -14,10 +14,11 @@ import (
 // timeSlice is how long a job runs before it looks whether another should.
 const timeSlice = 250 * time.Millisecond
 
-// Limits bounds how many long jobs run at once, and how fast they write.
+// Limits bounds how many long jobs run at once, and how fast they write and read.
 type Limits struct {
 	concurrency int
-	limiter     *rate.Limiter // nil if there is no limit
+	// Each has the whole rate, so that a read-back does not halve the writes. They are nil if there is no limit.
+	writes, reads *rate.Limiter
 
 	mu     sync.Mutex
 	groups map[string]*turns
@@ -27,9 +28,37 @@ type Limits struct {
 func NewLimits(concurrency int, bytesPerSecond int64) *Limits {
 	l := &Limits{concurrency: max(concurrency, 1), groups: map[string]*turns{}}
 	if bytesPerSecond > 0 {
-		l.limiter = rate.NewLimiter(rate.Limit(bytesPerSecond), int(max(bytesPerSecond/20, 64<<10)))
+		burst := int(max(bytesPerSecond/20, 64<<10))
+		l.writes, l.reads = rate.NewLimiter(rate.Limit(bytesPerSecond), burst), rate.NewLimiter(rate.Limit(bytesPerSecond), burst)
 	}
 	return l
+}
+
+// Write waits for the rate to allow a write, for work that takes no turns.
+func (l *Limits) Write(ctx context.Context, bytes int) error {
+	return spend(ctx, l.writes, bytes, context.Context.Err)
+}
+
+// Read is Write for reads.
+func (l *Limits) Read(ctx context.Context, bytes int) error {
+	return spend(ctx, l.reads, bytes, context.Context.Err)
+}
+
+// spend calls between before each wait and after the last. At a low rate, one write takes many.
+func spend(ctx context.Context, limiter *rate.Limiter, bytes int, between func(context.Context) error) error {
+	for {
+		if err := between(ctx); err != nil {
+			return err
+		}
+		if limiter == nil || bytes == 0 {
+			return ctx.Err()
+		}
+		n := min(bytes, limiter.Burst())
+		if err := limiter.WaitN(ctx, n); err != nil {
+			return err
+		}
+		bytes -= n
+	}
 }
 
 // turns are those of one group. The job that has run least goes next, so a short
@@ -46,7 +75,7 @@ type Turn struct {
 	OnQueue func(queued bool)
 
 	of      *turns
-	limiter *rate.Limiter
+	limits  *Limits
 	granted chan struct{}
 	queued  atomic.Bool
 
@@ -63,7 +92,7 @@ func (l *Limits) NewTurn(group string) *Turn {
 	if l.groups[group] == nil {
 		l.groups[group] = &turns{free: l.concurrency}
 	}
-	return &Turn{of: l.groups[group], limiter: l.limiter, granted: make(chan struct{}, 1)}
+	return &Turn{of: l.groups[group], limits: l, granted: make(chan struct{}, 1)}
 }
 
 // Queued reports whether the job waits for its turn.
@@ -72,22 +101,14 @@ func (t *Turn) Queued() bool { return t.queued.Load() }
 // Wait returns once it is the job's turn.
 func (t *Turn) Wait(ctx context.Context) error { return t.Throttle(ctx, 0) }
 
-// Throttle waits for the job's turn, and for the rate to allow bytes.
+// Throttle waits for the job's turn, and for the rate to allow a write.
 func (t *Turn) Throttle(ctx context.Context, bytes int) error {
-	for {
-		// At a low rate, the wait for one write can span many time slices.
-		if err := t.take(ctx); err != nil {
-			return err
-		}
-		if t.limiter == nil || bytes == 0 {
-			return ctx.Err()
-		}
-		n := min(bytes, t.limiter.Burst())
-		if err := t.limiter.WaitN(ctx, n); err != nil {
-			return err
-		}
-		bytes -= n
-	}
+	return spend(ctx, t.limits.writes, bytes, t.take)
+}
+
+// ThrottleRead is Throttle for reads.
+func (t *Turn) ThrottleRead(ctx context.Context, bytes int) error {
+	return spend(ctx, t.limits.reads, bytes, t.take)
 }
 
 func (t *Turn) take(ctx context.Context) error {

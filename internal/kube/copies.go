@@ -203,9 +203,9 @@ func (c Copies) List(ctx context.Context, f audit.Filter) ([]Copy, error) {
 	return c.list(ctx, "")
 }
 
-// OfLostPools lists the copies of the certificates that declare a pool lost.
-func (c Copies) OfLostPools(ctx context.Context) ([]Copy, error) {
-	return c.list(ctx, copyKindLabel+"="+certificate.KindPool)
+// AboutPools lists the copies of the certificates of losses, sweeps and retirements.
+func (c Copies) AboutPools(ctx context.Context) ([]Copy, error) {
+	return c.list(ctx, fmt.Sprintf("%s in (%s,%s,%s)", copyKindLabel, certificate.KindPool, certificate.KindSweep, certificate.KindRetirement))
 }
 
 func (c Copies) list(ctx context.Context, selectors ...string) (all []Copy, err error) {

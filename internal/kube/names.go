@@ -52,6 +52,8 @@ const (
 	CertificateAnnotation = Prefix + "last-certificate"
 	// ClaimAnnotation keeps the labels and annotations of a PV's claim, for a restore.
 	ClaimAnnotation = Prefix + "claim-metadata"
+	// MoveAnnotation keeps the state of a move on the PV that its claim is moved from.
+	MoveAnnotation = Prefix + "move"
 	// TouchedAnnotation changes only to make the provisioner look again.
 	TouchedAnnotation = Prefix + "touched"
 )

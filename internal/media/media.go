@@ -48,15 +48,9 @@ func Under(path string) []certificate.Medium {
 	return nil
 }
 
-func mountOf(path string) (found mounts.Mount) {
-	path, _ = filepath.EvalSymlinks(path)
+func mountOf(path string) mounts.Mount {
 	table, _ := mounts.Table()
-	for _, m := range table {
-		if strings.HasPrefix(path+"/", strings.TrimSuffix(m.Path, "/")+"/") && len(m.Path) >= len(found.Path) {
-			found = m
-		}
-	}
-	return found
+	return mounts.Holding(table, path)
 }
 
 // disksBeneath follows partitions, RAID and the device mapper down to whole disks.

@@ -1,14 +1,14 @@
 package pool
 
 import (
-	"cmp"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"iter"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -125,24 +125,29 @@ func (s *Handle) Certificate(id string) ([]byte, error) {
 }
 
 // Filed is a certificate's file.
-type Filed struct {
-	ID, Path string
-	number   int
-}
+type Filed struct{ ID, Path string }
 
-// Certificates lists them all by id, and an id's oldest first.
-func (s *Handle) Certificates() ([]Filed, error) {
-	names, err := visible(s.state(certificatesDir))
-	var all []Filed
-	for _, name := range names {
-		if stem, ok := strings.CutSuffix(name, ".json"); ok {
-			id, digits, _ := strings.Cut(stem, ".")
-			number, _ := strconv.Atoi(cmp.Or(digits, "1")) // 0 for an earlier claim's
-			all = append(all, Filed{id, s.state(certificatesDir, name), number})
+// Certificates yields those whose id is wanted, or with nil all, in no order and in constant memory.
+func (s *Handle) Certificates(wanted func(id string) bool) iter.Seq2[Filed, error] {
+	return func(yield func(Filed, error) bool) {
+		dir, err := os.Open(s.state(certificatesDir))
+		if err == nil {
+			defer dir.Close()
+		}
+		for err == nil {
+			var names []string
+			names, err = dir.Readdirnames(1024)
+			for _, name := range names {
+				id, _, _ := strings.Cut(name, ".")
+				if id != "" && strings.HasSuffix(name, ".json") && (wanted == nil || wanted(id)) && !yield(Filed{id, s.state(certificatesDir, name)}, nil) {
+					return
+				}
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			yield(Filed{}, err)
 		}
 	}
-	slices.SortFunc(all, func(a, b Filed) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.number, b.number)) })
-	return all, err
 }
 
 // PublicKeys are the keys that have signed here. Whoever can write to the pool

@@ -58,6 +58,17 @@ func KeyOf(kind Kind, name string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// IDsOf returns a quick test for the ids that are among names, or that show the key of
+// one of them. The id of a recycled PV does not show its name.
+func IDsOf(names []string) func(id string) bool {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[name], wanted[KeyOf(KindVolume, name)], wanted[KeyOf(KindSnapshot, name)] = true, true, true
+	}
+	const keyStart, keyEnd = len("cs1-") + 16 + 1, len("cs1-") + 16 + 1 + 32
+	return func(id string) bool { return wanted[id] || len(id) > keyEnd && wanted[id[keyStart:keyEnd]] }
+}
+
 func (id ID) String() string {
 	if id.IsZero() {
 		return ""

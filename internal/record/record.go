@@ -90,6 +90,7 @@ type Record struct {
 	Ancestors []ID `json:"ancestors,omitempty"` // whose data it holds, Source last
 	Copies    []ID `json:"copies,omitempty"`    // what may hold its data
 	Cut       Cut  `json:"cut,omitzero"`
+	Move      Move `json:"move,omitzero"`
 
 	Foreign   Foreign   `json:"foreign,omitzero"`
 	Hold      Hold      `json:"hold,omitzero"` // the oldest, and the only one that the baseline release knows

@@ -116,6 +116,13 @@ func (r *run) throttle(ctx context.Context, bytes int) error {
 	return r.Throttle(ctx, bytes)
 }
 
+func (r *run) throttleRead(ctx context.Context, bytes int) error {
+	if ctx.Err() != nil || r.ThrottleRead == nil {
+		return r.throttle(ctx, 0)
+	}
+	return r.ThrottleRead(ctx, bytes)
+}
+
 // each calls fn for 0 to n-1 on up to width goroutines, until one call fails.
 func (r *run) each(ctx context.Context, n, width int, fn func(context.Context, int) error) error {
 	if n == 1 || width == 1 {

@@ -33,6 +33,8 @@ type Options struct {
 	// Throttle is called before each write with its size, and with 0 before
 	// other steps, from any goroutine and with no buffer held. It may block.
 	Throttle func(ctx context.Context, bytes int) error
+	// ThrottleRead is called in its place before each read, if it is set.
+	ThrottleRead func(ctx context.Context, bytes int) error
 	// As is the identity of every goroutine that touches files.
 	As fsuid.Identity
 	// MakeRoom releases some reserved space when the filesystem is full, and returns false

@@ -164,7 +164,7 @@ func (t *target) flush() error {
 
 // read hands fn the chunk's content, which is short at the end of the file.
 func (t *target) read(ctx context.Context, c extent.Range, fn func([]byte) error) error {
-	if err := t.throttle(ctx, 0); err != nil {
+	if err := t.throttleRead(ctx, int(c.Length)); err != nil {
 		return err
 	}
 	return t.buffers.with(c.Length, func(buf []byte) error {

@@ -138,6 +138,11 @@ type Group interface {
 	Names(ctx context.Context, poolIdentity string) ([]string, error)
 }
 
+// Sweeper is a Group that can overwrite its free space, and name the disks of that.
+type Sweeper interface {
+	Sweep(ctx context.Context, poolIdentity string, o scrub.Options) (certificate.Sweep, []certificate.Medium, error)
+}
+
 // Access is how widely a volume may be shared.
 type Access int
 
@@ -159,6 +164,8 @@ type Target struct {
 	// FirstFlags are the Flags of the publish that mounted the volume on this node, if
 	// they are known. The lifecycle sets them.
 	FirstFlags []string
+
+	move string // the name of the move that it is for, if any
 }
 
 // Usage is a volume's fill. A raw device has only a total, and a filesystem that

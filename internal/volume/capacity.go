@@ -34,6 +34,9 @@ func (l *Lifecycle) Capacity(ctx context.Context, parameters map[string]string) 
 		if errors.Is(err, problem.Invalid) {
 			return record.MaxSize, nil
 		}
+		if retired, err := handle.Retired(); retired || err != nil {
+			return 0, err
+		}
 		room, err := handle.room(ctx)
 		if p.tenantsCanFill() {
 			room -= pool.SpareSize

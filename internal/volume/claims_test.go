@@ -56,7 +56,7 @@ func (r *rebound) wantCertified(claims ...record.Claim) {
 	r.t.Helper()
 	var have, want []string
 	keys, _, _ := r.handle.PublicKeys()
-	for _, f := range must(r.handle.Certificates()) {
+	for _, f := range filedIn(r.handle) {
 		c := must(certificate.Verify(must(os.ReadFile(f.Path)), keys))
 		have = append(have, fmt.Sprint(c.Namespace, "/", c.Claim, " ", c.EarlierClaim))
 	}

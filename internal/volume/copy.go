@@ -236,7 +236,7 @@ func (l *Lifecycle) scrubInterruptedCopy(ctx context.Context, j *job.Job, v *Vol
 	t, name := v.Pool.limits.NewTurn(""), v.String()
 	defer j.Report(j.Reported())
 	result, done, err := v.callEraser(ctx, b, locked, scrub.Options{
-		Throttle: t.Throttle, As: v.Pool.As, MakeRoom: v.Pool.MakeRoom,
+		Throttle: t.Throttle, ThrottleRead: t.ThrottleRead, As: v.Pool.As, MakeRoom: v.Pool.MakeRoom,
 		Progress: func(p record.Progress) {
 			j.Report(problem.InProgress.Errorf("scrubbing what an earlier attempt left of %s: %s", name, record.ProgressText(p)))
 		},

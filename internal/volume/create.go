@@ -22,6 +22,9 @@ type Request struct {
 	Uses   []Target // without paths
 	Size   Range
 	Source record.ID // a snapshot or a volume to copy, if any
+	// Move makes it the new volume of a move, which will hold the data of Ancestors.
+	Move      record.Move
+	Ancestors []record.ID
 }
 
 // order is a volume or a snapshot to be made.
@@ -38,27 +41,14 @@ type order struct {
 // Create makes a volume, or finds the one that the same request made. After an
 // error that is neither InProgress nor Unavailable, nothing is left behind.
 func (l *Lifecycle) Create(ctx context.Context, r Request) (record.Record, error) {
-	p, err := l.PoolNamed(r.Class.Pool)
+	handle, b, spec, err := l.settle(ctx, r)
 	if err != nil {
-		return record.Record{}, err
-	}
-	b, spec, err := p.choose(r.Class, r.Uses)
-	if err != nil {
-		return record.Record{}, err
-	}
-	handle, err := p.open(ctx)
-	if err != nil {
-		return record.Record{}, err
-	}
-	if _, err := inPool(ctx, p, func(OpenPool) (struct{}, error) {
-		return struct{}{}, handle.check(ctx, b, spec, r.Uses)
-	}); err != nil {
 		return record.Record{}, err
 	}
 	return l.provision(ctx, handle, order{
 		kind: record.KindVolume, name: r.Name,
 		draft: func(ctx context.Context) (rec record.Record, err error) {
-			rec = record.Record{Claim: r.Class.Claim, Spec: spec, AccessModes: accessModes(r.Uses)}
+			rec = record.Record{Claim: r.Class.Claim, Spec: spec, AccessModes: accessModes(r.Uses), Move: r.Move, Ancestors: r.Ancestors[max(0, len(r.Ancestors)-maxAncestors):]}
 			var from record.Record
 			if !r.Source.IsZero() {
 				if from, err = l.source(ctx, handle, r.Source); err != nil {
@@ -79,6 +69,31 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (record.Record, error
 	})
 }
 
+// settle chooses how a volume would be made, or refuses it. It changes nothing.
+func (l *Lifecycle) settle(ctx context.Context, r Request) (handle OpenPool, b Backing, spec record.Spec, err error) {
+	p, err := l.PoolNamed(r.Class.Pool)
+	if err == nil {
+		b, spec, err = p.choose(r.Class, r.Uses)
+	}
+	if err == nil {
+		handle, err = p.open(ctx)
+	}
+	if err == nil {
+		opened, chosen, wanted := handle, b, spec // inPool may leave its function behind
+		_, err = inPool(ctx, p, func(OpenPool) (struct{}, error) { return struct{}{}, opened.check(ctx, chosen, wanted, r.Uses) })
+	}
+	return handle, b, spec, err
+}
+
+// Draft returns the spec and the size that Create would give a volume, or its refusal.
+func (l *Lifecycle) Draft(ctx context.Context, r Request) (draft record.Record, err error) {
+	_, b, spec, err := l.settle(ctx, r)
+	if draft.Spec = spec; err == nil {
+		draft.Size, err = r.Size.size(b, spec.FSType, defaultSize)
+	}
+	return draft, err
+}
+
 func makeKey(handle OpenPool, key string) string { return "make " + handle.Identity + key }
 
 // provision runs an order in the background and waits for it.
@@ -96,6 +111,11 @@ func (l *Lifecycle) provision(call context.Context, handle OpenPool, o order) (r
 			if err := l.jobs.TakeError(jobKey); err != nil {
 				return err
 			}
+			done, err := handle.KeepSweepsOut()
+			if err != nil {
+				return err
+			}
+			defer done()
 			v, isNew, err := l.findOrInsert(ctx, handle, key, o)
 			if err != nil {
 				return err
@@ -121,6 +141,9 @@ func (l *Lifecycle) provision(call context.Context, handle OpenPool, o order) (r
 func (l *Lifecycle) findOrInsert(ctx context.Context, handle OpenPool, key string, o order) (v *Volume, isNew bool, err error) {
 	if v, err = handle.byKey(key); !errors.Is(err, errNoRecord) {
 		return v, false, retryable(err)
+	}
+	if err := handle.checkNotRetired(); err != nil {
+		return nil, false, err
 	}
 	r, err := o.draft(ctx)
 	if err != nil {
@@ -230,6 +253,9 @@ func checkNeverReady(r record.Record) error {
 // build makes the storage, and reports whether the volume may now have any.
 func (l *Lifecycle) build(ctx context.Context, j *job.Job, v *Volume, isNew bool, c SnapshotClass) (hasData bool, err error) {
 	b, err := v.backing()
+	if err == nil && isNew { // again, now that a retirement would see the record
+		err = v.Pool.checkNotRetired()
+	}
 	if err != nil {
 		return !isNew, err
 	}

@@ -223,6 +223,7 @@ func (v *Volume) copyCut(ctx context.Context, cutter Cutter, from *Volume, view 
 // lock if it was unpublished meanwhile. The watcher repeats what fails here.
 func (l *Lifecycle) endCuts(ctx context.Context, id record.ID) {
 	_ = l.jobs.Queue(context.WithoutCancel(ctx), job.Task{Key: nodeKey(id), Status: job.ErrStopping, Work: func(ctx context.Context, _ *job.Job) error {
+		defer l.changes.Add(1)
 		stack, err := l.attached(id)
 		if err != nil {
 			return err

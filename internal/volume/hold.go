@@ -86,7 +86,8 @@ func (l *Lifecycle) keepHolds(v *Volume, holds []record.Hold) error {
 // takeOrders reads the cluster's annotations live, and writes their holds to the
 // record. It comes before whatever ends a ready volume, and an error stops that.
 func (l *Lifecycle) takeOrders(ctx context.Context, v *Volume) (orders record.Orders, err error) {
-	if l.o.Orders == nil || v.State != record.Ready {
+	// A namespace's hold is on the source of a move, which has all that a partial copy has.
+	if l.o.Orders == nil || v.State != record.Ready || v.Move.Partial() {
 		return orders, nil
 	}
 	if orders, err = l.o.Orders(ctx, v.Record); err == nil {

@@ -64,6 +64,21 @@ func (p *Pool) Inventory(ctx context.Context) (Inventory, error) {
 	})
 }
 
+// Statuses reads the records of those ids that the pool has, and no others.
+func (p *Pool) Statuses(ctx context.Context, ids []record.ID) ([]record.Status, error) {
+	return inPool(ctx, p, func(handle OpenPool) (found []record.Status, _ error) {
+		for _, id := range ids {
+			if id.PoolIdentity() != handle.Identity {
+				continue
+			}
+			if s, err := handle.status(id.Key()); err == nil && s.ID == id {
+				found = append(found, s)
+			}
+		}
+		return found, nil
+	})
+}
+
 func (handle OpenPool) status(key string) (record.Status, error) {
 	v, err := handle.byKey(key)
 	if err != nil {

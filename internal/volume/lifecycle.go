@@ -13,11 +13,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/cleanslate-csi/cleanslate/internal/job"
+	"github.com/cleanslate-csi/cleanslate/internal/linux/sparse"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
@@ -36,6 +38,14 @@ type Pool struct {
 	// admitting orders the checks for space, so that when two volumes want the
 	// last of it, one gets it.
 	admitting sync.Mutex
+}
+
+// Pace is the pool's rate limit, for work that takes no turns with the scrubs.
+func (p *Pool) Pace() sparse.Pace {
+	if p.limits == nil { // it has no lifecycle
+		return sparse.Pace{}
+	}
+	return sparse.Pace{Reads: p.limits.Read, Writes: p.limits.Write}
 }
 
 // OpenPool is a Pool whose storage was just found to be there.
@@ -59,7 +69,9 @@ type Options struct {
 	Node     string
 	StateDir string
 	Version  string // of this program, for certificates
-	Pools    []*Pool
+	// KubeletDir, if set, is on a filesystem that a sweep must not fill unasked.
+	KubeletDir string
+	Pools      []*Pool
 	// Recycler erases what Recycle is given.
 	Recycler Recycler
 	// Grace is the grace period of every volume whose class gave it none.
@@ -97,8 +109,10 @@ type Lifecycle struct {
 	mu     sync.Mutex
 	scrubs map[record.ID]runningScrub
 
-	publishing sync.Map // the targets that a publish is working on
-	sources    sync.Map // by id, a channel that is closed when the copy of that volume ends
+	changes    atomic.Int64 // counts the jobs that have changed devices or mounts
+	publishing sync.Map     // the targets that a publish is working on
+	lent       sync.Map     // by id, the *loan of the move that has the volume mounted
+	sources    sync.Map     // by id, a channel that is closed when the copy of that volume ends
 }
 
 // New returns a Lifecycle. It does no I/O, and starts or resumes no scrub.

@@ -95,7 +95,7 @@ func TestAFailedCreateSparesWhatAnotherControllerFinished(t *testing.T) {
 	if _, err := b.ask(t.Context()); !errors.Is(err, problem.Unavailable) {
 		t.Fatalf("got %v", err)
 	}
-	if r := must(b.ask(t.Context())); r.State != record.Ready || len(must(b.handle.Certificates())) > 0 || !must(os.Stat(path)).IsDir() {
+	if r := must(b.ask(t.Context())); r.State != record.Ready || len(filedIn(b.handle)) > 0 || !must(os.Stat(path)).IsDir() {
 		t.Fatalf("got %+v", r)
 	}
 }
@@ -220,7 +220,14 @@ func TestARepeatedReleaseFindsItsOwnCertificateBehindAnEarlierOne(t *testing.T) 
 	}
 	b.free = nil
 	must(0, b.delete(r.ID))
-	if filed := must(b.handle.Certificates()); len(filed) != 2 || b.certificate(r.ID).Outcome != certificate.Scrubbed {
+	if filed := filedIn(b.handle); len(filed) != 2 || b.certificate(r.ID).Outcome != certificate.Scrubbed {
 		t.Fatalf("got %v, and the latest is %+v", filed, b.certificate(r.ID))
 	}
+}
+
+func filedIn(handle *pool.Handle) (all []pool.Filed) {
+	for f, err := range handle.Certificates(nil) {
+		all = append(all, must(f, err))
+	}
+	return all
 }

@@ -40,6 +40,7 @@ func (l *Lifecycle) endLingering(ctx context.Context, id record.ID) error {
 	if err != nil || len(stack.Targets) > 0 || !l.readUse(id).Lingering {
 		return err
 	}
+	defer l.changes.Add(1)
 	return l.detachUnused(ctx, id)
 }
 

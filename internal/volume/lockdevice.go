@@ -19,13 +19,13 @@ import (
 const lockPoll = 500 * time.Millisecond
 
 // openLockDevice opens this node's one device with the volume's lock, making it if need be.
-func (l *Lifecycle) openLockDevice(call context.Context, j *job.Job, v *Volume, stack *devstack.Stack, shared bool) (*loop.Device, error) {
+func (l *Lifecycle) openLockDevice(call context.Context, j *job.Job, v *Volume, stack *devstack.Stack, t Target) (*loop.Device, error) {
 	lockDev, err := l.reuse(call, v, stack)
 	for lockDev == nil && err == nil {
 		if v.Pool.Remote && len(v.entry.Holders()) > 0 {
 			j.Report(v.inUse()) // opening the file may itself block for a lease
 		}
-		if lockDev, err = l.attach(v, shared); !errors.Is(err, pool.ErrLocked) {
+		if lockDev, err = l.attach(v, t.Access == ManyNodes); !errors.Is(err, pool.ErrLocked) {
 			break
 		}
 		if err = v.CheckReady(); err != nil {
@@ -50,8 +50,8 @@ func (l *Lifecycle) openLockDevice(call context.Context, j *job.Job, v *Volume, 
 		if can[SelfLocking](v) && r.Device.SectorSize == 0 {
 			r.Device.SectorSize = lockDev.SectorSize()
 		}
-		r.GraceEnds = time.Time{} // someone wants it after all
-		return r.CheckReady()
+		r.GraceEnds = time.Time{}      // someone wants it after all
+		return r.CheckUsableBy(t.move) // as read under the lock
 	})
 	if err != nil {
 		_ = lockDev.Close()

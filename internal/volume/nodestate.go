@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/linux/devstack"
 	"github.com/cleanslate-csi/cleanslate/internal/linux/mounts"
@@ -70,10 +72,26 @@ func (l *Lifecycle) writeUse(id record.ID, u use) error {
 
 func (l *Lifecycle) removeUse(id record.ID) { _ = os.Remove(l.usePath(id)) }
 
+// isListedMount reports whether the volume was published at path, and something is still
+// mounted there. It reads no table, and so costs the same on a node with many volumes.
+func (l *Lifecycle) isListedMount(id record.ID, path string) bool {
+	var st unix.Statx_t
+	return slices.Contains(l.readUse(id).Targets, mounts.Canonical(path)) &&
+		unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
 // attached is devstack.Find, and also knows the targets of a directory that
 // was renamed after it was published.
 func (l *Lifecycle) attached(id record.ID) (*devstack.Stack, error) {
-	stack, err := devstack.Find(id.Token())
+	host, err := devstack.Scan()
+	if err != nil {
+		return nil, err
+	}
+	return l.attachedOn(host, id)
+}
+
+func (l *Lifecycle) attachedOn(host *devstack.Host, id record.ID) (*devstack.Stack, error) {
+	stack, err := host.Find(id.Token())
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,10 @@ import (
 // place of the volume's.
 func (l *Lifecycle) Restore(ctx context.Context, id record.ID, claim record.Claim) (record.Record, error) {
 	return withVolume(ctx, l, id, func(v *Volume) (record.Record, error) {
-		err := l.restore(v, claim)
+		err := v.update(leaveMove)
+		if err == nil {
+			err = l.restore(v, claim)
+		}
 		return v.Record, err
 	})
 }

@@ -29,7 +29,7 @@ func (l *Lifecycle) onNode(ctx context.Context, id record.ID, work func(context.
 	}
 	return l.jobs.Queue(ctx, job.Task{
 		Key: nodeKey(id), As: handle.As, Status: handle.ErrNoAnswer(),
-		Work: func(ctx context.Context, j *job.Job) error {
+		Work: l.changesDevices(func(ctx context.Context, j *job.Job) error {
 			v, err := handle.byID(id)
 			if err != nil {
 				return err
@@ -43,7 +43,7 @@ func (l *Lifecycle) onNode(ctx context.Context, id record.ID, work func(context.
 				return err
 			}
 			return work(ctx, j, v, b)
-		},
+		}),
 	})
 }
 
@@ -55,9 +55,14 @@ func (l *Lifecycle) Publish(call context.Context, id record.ID, t Target) error 
 	call, cancel := context.WithTimeout(call, lockTimeout)
 	defer cancel()
 	return l.onNode(call, id, func(ctx context.Context, j *job.Job, v *Volume, b Backing) error {
-		if err := v.CheckReady(); err != nil {
+		if err := v.CheckUsableBy(t.move); err != nil {
 			return err
 		}
+		letSweepsIn, err := v.Pool.KeepSweepsOut()
+		if err != nil {
+			return err
+		}
+		defer letSweepsIn()
 		if t.Access == OneNode && oneOrManyWriters(v.Record) {
 			t.Access = ManyNodes
 		}
@@ -90,7 +95,7 @@ func (l *Lifecycle) Publish(call context.Context, id record.ID, t Target) error 
 		if err := l.listTarget(id, t); err != nil && v.Pool.Remote {
 			return err
 		}
-		lockDev, err := l.openLockDevice(call, j, v, stack, t.Access == ManyNodes)
+		lockDev, err := l.openLockDevice(call, j, v, stack, t)
 		if err == nil {
 			// mkfs may outlast the call, and the next one will find it done. But
 			// a caller that was refused believes that nothing gets mounted.

@@ -21,7 +21,7 @@ import (
 // With no eraser, the storage stays as it is.
 func (l *Lifecycle) release(ctx context.Context, v *Volume, e Eraser) error {
 	c := v.Certificate(v.Pool.Name)
-	c.Copies = v.liveCopies()
+	c.Copies, c.Successor = v.liveCopies(), v.successor()
 	if v.Pool.Unlocked && v.Kind != record.KindRecycled {
 		c.MayRemain = append(c.MayRemain, certificate.Caveat{
 			Code: "unlocked", Text: "The pool has no locks between nodes, so use by another node during the scrub could not be ruled out.",

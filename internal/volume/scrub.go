@@ -55,7 +55,7 @@ func (l *Lifecycle) runScrub(ctx context.Context, j *job.Job, v *Volume, e Erase
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	result, c, err := v.callEraser(ctx, e, locked, scrub.Options{
-		From: v.Scrub.Checkpoint, As: v.Pool.As, MakeRoom: v.Pool.MakeRoom, Throttle: t.Throttle,
+		From: v.Scrub.Checkpoint, As: v.Pool.As, MakeRoom: v.Pool.MakeRoom, Throttle: t.Throttle, ThrottleRead: t.ThrottleRead,
 		Save: func(c record.Checkpoint) error { return save(c, record.Result{}) },
 		Progress: func(p record.Progress) {
 			mu.Lock()

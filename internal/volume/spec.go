@@ -80,6 +80,21 @@ func accessModes(uses []Target) (modes []string) {
 	return modes
 }
 
+// UsesOf undoes accessModes.
+func UsesOf(mode record.Mode, accessModes []string) (uses []Target) {
+	for _, name := range accessModes {
+		use := Target{Mode: mode, Access: ManyNodes, ReadOnly: name == "ReadOnlyMany"}
+		switch name {
+		case "ReadWriteOnce":
+			use.Access = OneNode
+		case "ReadWriteOncePod":
+			use.Access = OnePod
+		}
+		uses = append(uses, use)
+	}
+	return uses
+}
+
 // checkUse refuses a use that a volume with this spec cannot honour.
 func (handle OpenPool) checkUse(ctx context.Context, b Backing, spec record.Spec, use Target) error {
 	switch {

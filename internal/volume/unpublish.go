@@ -25,7 +25,7 @@ func (l *Lifecycle) Unpublish(ctx context.Context, id record.ID, target string) 
 	return l.jobs.Queue(ctx, job.Task{
 		Key:    nodeKey(id),
 		Status: problem.Unavailable.Errorf("unmounting volume %s did not end in time: check its storage; it goes on when that is back", id),
-		Work:   func(ctx context.Context, _ *job.Job) error { return l.unpublish(ctx, id, target) },
+		Work:   l.changesDevices(func(ctx context.Context, _ *job.Job) error { return l.unpublish(ctx, id, target) }),
 	})
 }
 

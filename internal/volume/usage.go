@@ -24,7 +24,7 @@ func (l *Lifecycle) Usage(ctx context.Context, id record.ID, path string) (Usage
 			}
 			defer v.close()
 			b, err := v.backing()
-			if err == nil {
+			if err == nil && !l.isListedMount(id, path) {
 				_, err = v.attachmentAt(path)
 			}
 			if err == nil {

@@ -28,6 +28,7 @@ const (
 // ctx ends. It changes no published volume's data and starts no scrub.
 func (l *Lifecycle) Watch(ctx context.Context) {
 	var wg sync.WaitGroup
+	go l.endOldLoans(ctx)
 	for _, p := range l.o.Pools {
 		go l.watchCuts(ctx, p)
 		wg.Go(func() {
@@ -53,6 +54,7 @@ func (l *Lifecycle) watchPool(ctx context.Context, p *Pool) time.Duration {
 	if err != nil {
 		return fastWatch
 	}
+	var round scan
 	for _, e := range entries {
 		id, err := record.ParseID(e.Name())
 		if err != nil || id.PoolIdentity() != handle.Identity {
@@ -60,7 +62,7 @@ func (l *Lifecycle) watchPool(ctx context.Context, p *Pool) time.Duration {
 		}
 		// One at a time, so that a hung server takes one thread, not one a volume.
 		j, mine := l.jobs.Start(job.Task{Key: nodeKey(id), As: handle.As, Status: p.ErrNoAnswer(), Work: func(ctx context.Context, _ *job.Job) error {
-			return l.checkPublished(ctx, handle, id)
+			return l.checkPublished(ctx, handle, id, &round)
 		}})
 		if !mine {
 			continue
@@ -74,8 +76,41 @@ func (l *Lifecycle) watchPool(ctx context.Context, p *Pool) time.Duration {
 	return min(cmp.Or(handle.Lease/4, slowWatch), slowWatch)
 }
 
-func (l *Lifecycle) checkPublished(ctx context.Context, handle OpenPool, id record.ID) error {
-	stack, err := l.attached(id)
+// scan is a reading of the kernel's tables that the checks of one round share.
+type scan struct {
+	mu      sync.Mutex
+	host    *devstack.Host
+	changes int64
+}
+
+// changesDevices wraps the work of a job that may change a volume's devices or mounts.
+func (l *Lifecycle) changesDevices(work func(context.Context, *job.Job) error) func(context.Context, *job.Job) error {
+	return func(ctx context.Context, j *job.Job) error {
+		defer l.changes.Add(1)
+		return work(ctx, j)
+	}
+}
+
+// attachedIn is attached by a shared scan, unless this process has changed anything since.
+// What does not look as it should is looked up afresh, before anyone acts on it.
+func (l *Lifecycle) attachedIn(round *scan, id record.ID) (stack *devstack.Stack, err error) {
+	round.mu.Lock()
+	defer round.mu.Unlock()
+	if changes := l.changes.Load(); round.host == nil || round.changes != changes {
+		if round.host, err = devstack.Scan(); err != nil {
+			round.host = nil
+			return nil, err
+		}
+		round.changes = changes
+	}
+	if stack, err = l.attachedOn(round.host, id); err != nil || stack.Lock == "" || len(stack.Targets) == 0 {
+		return l.attached(id)
+	}
+	return stack, nil
+}
+
+func (l *Lifecycle) checkPublished(ctx context.Context, handle OpenPool, id record.ID, round *scan) error {
+	stack, err := l.attachedIn(round, id)
 	if err != nil {
 		return err
 	}

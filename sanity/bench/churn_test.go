@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -15,7 +14,8 @@ import (
 
 // createNth makes directories and images by turns.
 func createNth(ctx context.Context, d *rig.Driver, n int) (rig.Volume, error) {
-	return d.Create(ctx, rig.Request{Kind: []rig.Kind{rig.Directory, rig.Block}[n%2], Size: rig.MiB})
+	kind := []rig.Kind{rig.Directory, rig.Block}[n%2].With("csi.storage.k8s.io/pvc/namespace", "shop").With("csi.storage.k8s.io/pvc/name", fmt.Sprint("claim-", n))
+	return d.Create(ctx, rig.Request{Kind: kind, Size: rig.MiB})
 }
 
 // timeChurn creates and deletes count volumes, width at a time. Any error ends the test.
@@ -47,11 +47,16 @@ func TestManyAtOnce(t *testing.T) {
 func TestCrowdedPool(t *testing.T) {
 	empty, crowded := localDriver(t), localDriver(t)
 	volumes, count := scaled(10_000), scaled(50)
-	rig.Check(t, inParallel(volumes, 32, func(n int) error {
-		_, err := createNth(t.Context(), crowded, n)
-		return err
-	}))
-	settle(t, crowded.PoolDir)
+	var manifests []series
+	for _, part := range [][2]int{{0, volumes / 10}, {volumes / 10, volumes}} {
+		rig.Check(t, inParallel(part[1]-part[0], 32, func(n int) error {
+			_, err := createNth(t.Context(), crowded, part[0]+n)
+			return err
+		}))
+		settle(t, crowded.PoolDir)
+		manifests = append(manifests, timeOurs(t, crowded, "manifests"))
+	}
+	printComparison(fmt.Sprintf("`manifests` for %s volumes", countText(volumes)), manifests[1], "for "+countText(volumes/10), manifests[0], timeAtMost(12))
 	var inCrowded, inEmpty series
 	for range *repeats {
 		inCrowded.addTime(timeChurn(t, crowded, count, 1))
@@ -61,13 +66,10 @@ func TestCrowdedPool(t *testing.T) {
 		"in an empty pool", inEmpty, timeAtMost(1.2))
 }
 
-// TestIdleDriver runs an installed copy. Most of what is resident is pages of
-// the binary, and the kernel maps more of one that the linker has just written.
 func TestIdleDriver(t *testing.T) {
-	installed := filepath.Join(rig.TempDir(t), "cleanslate")
-	run(t, "install", rig.Binary(t), installed)
+	program := installed(t)
 	d := rig.Start(t, rig.Options{Launch: func(argv []string, log io.Writer) (rig.Process, error) {
-		return rig.Exec(append([]string{installed}, argv[1:]...), log)
+		return rig.Exec(append([]string{program}, argv[1:]...), log)
 	}})
 	var resident, private series
 	for range *repeats {
@@ -76,6 +78,6 @@ func TestIdleDriver(t *testing.T) {
 		resident.add(memory(t, d, "VmRSS"), "MiB")
 		private.add(memory(t, d, "RssAnon"), "MiB")
 	}
-	printMemory("the idle driver's resident memory, after two deletes", resident, 40)
+	printMemory("the idle driver's resident memory, after two deletes", resident, 48)
 	printRow("the same, without the binary's own pages", private, "", "", verdict{})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
@@ -54,4 +55,19 @@ func bestJob(t *testing.T, path, rw string, bytes int64) job {
 	jobs := []job{{rw, 256 * rig.KiB, 32}, {rw, rig.MiB, 4}, {rw, rig.MiB, 16}, {rw, 4 * rig.MiB, 4}}
 	rates := fio(t, path, []string{fmt.Sprint("--size=", bytes), "--end_fsync=1"}, jobs...)
 	return jobs[slices.Index(rates, slices.Max(rates))]
+}
+
+// readLatency is the 99th percentile of random reads, one at a time, in milliseconds.
+func readLatency(t *testing.T, path string, window time.Duration) float64 {
+	t.Helper()
+	var report struct {
+		Jobs []struct {
+			Read struct {
+				Latency struct{ Percentile map[string]float64 } `json:"clat_ns"`
+			}
+		}
+	}
+	rig.Check(t, json.Unmarshal(run(t, "fio", "--output-format=json", "--direct=1", "--allow_file_create=0", "--disk_util=0", "--filename="+strings.ReplaceAll(path, ":", `\:`),
+		"--name=neighbour", "--rw=randread", "--bs=4k", "--time_based", fmt.Sprintf("--runtime=%dms", window.Milliseconds())), &report))
+	return report.Jobs[0].Read.Latency.Percentile["99.000000"] / 1e6
 }

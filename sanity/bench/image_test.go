@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"testing"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/testenv"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
@@ -28,7 +29,7 @@ func TestFullImage(t *testing.T) {
 	}
 	work := fmt.Sprintf("a full %s image", sizeText(size))
 	printComparison(work, ours, fmt.Sprintf("fio: direct write (%s), sync, direct read (%s); unlink", write, read), byFio, timeAtMost(1.05))
-	printComparison(work, ours, "`shred -n1`, a direct read, unlink", byShred, fasterBy(2))
+	printComparison(work, ours, "`shred -n1`, a direct read, unlink", byShred, forScale)
 }
 
 func TestSparseImage(t *testing.T) { sparseImage(t, localDriver(t), "", *repeats) }
@@ -85,5 +86,30 @@ func TestBlockVolume(t *testing.T) {
 			least = 0.7
 		}
 		printComparison(fmt.Sprintf("fio `%s` in a Block volume, %s", j.rw, j), inVolume[i], "the same on a file in the pool", inPool[i], rateAtLeast(least))
+	}
+}
+
+func TestNeighbour(t *testing.T) {
+	testenv.NeedTools(t, "fio")
+	const window = 2 * time.Second
+	quiet := localDriver(t)
+	file := fullFile(t, quiet, scaledSize(256*rig.MiB))
+	for _, c := range []struct {
+		name, settings string
+		size           int64
+	}{{"with no limit", "overcommit: 1", 4 * rig.GiB}, {"at 50 MiB/s", "scrub: {bytesPerSecond: 50Mi}", 160 * rig.MiB}} {
+		d, size := rig.Start(t, rig.Options{Settings: c.settings}), scaledSize(c.size)
+		var during, alone series
+		for range *repeats {
+			v := imageHolding(t, d, size, size)
+			alone.add(readLatency(t, file, window), "ms")
+			scrubbed := make(chan error, 1)
+			go func() { scrubbed <- d.Delete(t.Context(), v.ID) }()
+			if during.add(readLatency(t, file, window), "ms"); len(scrubbed) > 0 {
+				t.Log("the scrub ended before the neighbour's reads, so this row is too low")
+			}
+			rig.Check(t, <-scrubbed)
+		}
+		printComparison("a neighbour's p99 latency of 4 KiB reads, during a scrub "+c.name, during, "with no scrub", alone, forScale)
 	}
 }

@@ -25,7 +25,7 @@ const bootVariable = "CLEANSLATE_BENCH_GUEST"
 func guestOptions() lab.Options {
 	return lab.Options{
 		Guest: lab.Config{CPUs: 2},
-		Tools: []string{"cryptsetup", "fio", "fsfreeze"},
+		Tools: []string{"cryptsetup", "fio", "fsfreeze", "tc"},
 		Prepare: func(ctx context.Context, _ string) ([]string, error) {
 			binary, err := rig.Build(ctx)
 			return []string{rig.BinaryVariable + "=" + binary}, err
@@ -50,6 +50,7 @@ func TestGuest(t *testing.T) {
 	timeScrub(t, d, imageHolding(t, d, 2*piece, piece), 1, piece)
 
 	t.Run("NFSSmallFiles", func(t *testing.T) { smallFiles(t, d, where, export.Dir, scaled(*nfsFiles), *nfsRepeats, 3) })
+	t.Run("NFSRoundTrips", func(t *testing.T) { nfsRoundTrips(t, d, export) })
 	t.Run("EraseKey", eraseKey)
 	t.Run("Cuts", cuts)
 	t.Run("LinearMapping", linearMapping)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -78,11 +79,25 @@ func memory(t *testing.T, d *rig.Driver, field string) float64 {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.PID()))
 	rig.Check(t, err)
+	mib := statusField(status, field)
+	if mib == 0 {
+		t.Fatalf("the driver's status has no %s", field)
+	}
+	return mib
+}
+
+func statusField(status []byte, field string) (mib float64) {
 	_, rest, _ := strings.Cut(string(status), field+":")
-	var kib float64
-	_, err = fmt.Sscan(rest, &kib)
-	rig.Check(t, err)
-	return kib / 1024
+	_, _ = fmt.Sscan(rest, &mib) // a process that is ending has none
+	return mib / 1024
+}
+
+// installed is a copy of the program. Most of what is resident is pages of the
+// binary, and the kernel maps more of one that the linker has just written.
+func installed(t *testing.T) string {
+	path := filepath.Join(rig.TempDir(t), "cleanslate")
+	run(t, "install", rig.Binary(t), path)
+	return path
 }
 
 // timeUnlink times the unlink of a file, which nothing may have open.

@@ -97,7 +97,7 @@ func (b *bare) refusedWritesHoldUpNoDelete() {
 // wantMismatches wants shop's report to have no gap, and one mismatch for each phrase.
 func (b *bare) wantMismatches(erased int, phrases ...string) {
 	b.t.Helper()
-	r, _, err := b.operator().Report(b.t.Context(), "shop")
+	r, _, err := b.operator().Report(b.t.Context(), "shop", "")
 	if err != nil || len(r.Erased) != erased || len(r.Gaps) > 0 || len(r.Mismatches) != len(phrases) || !containsAll(fmt.Sprint(r.Mismatches), phrases...) {
 		b.t.Fatalf("want %d erased and the mismatches %q, got %v: %s %q %q", erased, phrases, err, r.Summary(), r.Gaps, r.Mismatches)
 	}
@@ -138,7 +138,7 @@ func (b *bare) differencesAreReported(c certificate.Certificate) {
 	rig.Check(b.t, err)
 	rig.Check(b.t, os.Truncate(path, 10))
 	b.wantMismatches(2, c.ID+" has a copy in the cluster, and is missing or damaged")
-	if r, _, err := b.operator().Report(b.t.Context(), "bank"); err != nil || len(r.Gaps)+len(r.Mismatches) > 0 {
+	if r, _, err := b.operator().Report(b.t.Context(), "bank", ""); err != nil || len(r.Gaps)+len(r.Mismatches) > 0 {
 		b.t.Errorf("the copy shows whose it is, and yet the other tenant has %v, %q and %q", err, r.Gaps, r.Mismatches)
 	}
 	rig.Check(b.t, os.WriteFile(path, bytes.Replace(filed, []byte(c.KeyID), []byte("0123456789abcdef"), 1), 0o644))
@@ -184,7 +184,7 @@ func (b *bare) aPoolThatOnlyACopyKnowsIsAGap() {
 	rig.Check(b.t, err)
 	b.apply(string(text))
 	defer b.kubectl("delete", "erasurecertificate/stray")
-	if r, _, err := b.operator().Report(b.t.Context(), "shop"); err != nil || !containsAll(fmt.Sprint(r.Gaps), "pool gone", "declare-lost "+identity) {
+	if r, _, err := b.operator().Report(b.t.Context(), "shop", ""); err != nil || !containsAll(fmt.Sprint(r.Gaps), "pool gone", "declare-lost "+identity) {
 		b.t.Errorf("the report has the gaps %q: %v", r.Gaps, err)
 	}
 	if _, err := b.operator().UnreachedPool(b.t.Context(), identity, ""); err != nil {

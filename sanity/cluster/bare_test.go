@@ -3,7 +3,7 @@
 package cluster
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,6 +21,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/admin"
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/kube/client"
+	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/testenv"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
@@ -154,43 +154,50 @@ func (b *bare) waitCopies(claims string) {
 // operator is the plugin's Admin. With no kubelet for pods/exec, it starts the agent itself.
 func (b *bare) operator() *admin.Admin {
 	b.t.Helper()
-	args := append(append([]string{"--node-id", b.Node}, b.PoolArgs()...), b.Args...)
-	asJSON, err := json.Marshal(append([]string{"serve"}, args...))
+	b.announce(b.Driver)
+	return b.connect("admin", b.Driver)
+}
+
+// announce gives a driver the pod by which the plugin finds it.
+func (b *bare) announce(d *rig.Driver) {
+	b.t.Helper()
+	asJSON, err := json.Marshal(append([]string{"serve"}, d.AgentArgs()[2:]...))
 	rig.Check(b.t, err)
-	b.kubectl("delete", "pod", "driver", "--namespace", driverNamespace, "--ignore-not-found", "--force")
-	b.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: driver, namespace: %s, labels: {app.kubernetes.io/name: cleanslate, app.kubernetes.io/component: local}},
-  spec: {nodeName: %s, containers: [{name: cleanslate, image: none, args: %s}]}}`, driverNamespace, b.Node, asJSON))
+	b.kubectl("delete", "pod", d.Node, "--namespace", driverNamespace, "--ignore-not-found", "--force")
+	b.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s, labels: {app.kubernetes.io/name: cleanslate, app.kubernetes.io/component: local}},
+  spec: {nodeName: %[1]s, containers: [{name: cleanslate, image: none, args: %[3]s}]}}`, d.Node, driverNamespace, asJSON))
+}
+
+func (b *bare) connect(kubeconfig string, drivers ...*rig.Driver) *admin.Admin {
+	b.t.Helper()
 	var f client.Flags
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.Register(flags)
-	rig.Check(b.t, flags.Parse([]string{"--kubeconfig", b.path("admin")}))
+	rig.Check(b.t, flags.Parse([]string{"--kubeconfig", b.path(kubeconfig)}))
 	c, err := f.Connect()
 	rig.Check(b.t, err)
 	adm, err := admin.InCluster(b.t.Context(), c)
 	rig.Check(b.t, err)
-	adm.Transport = startsAgent{adm.Transport, b.asInPod(append([]string{rig.Binary(b.t), "agent"}, args...)...)}
+	adm.Transport = startsAgent{adm.Transport, b, drivers}
 	return adm
 }
 
 type startsAgent struct {
 	admin.Transport
-	argv []string
+	bare    *bare
+	drivers []*rig.Driver
 }
 
-func (s startsAgent) Call(ctx context.Context, _ client.Pod, r api.Request) (reply api.Reply, err error) {
-	r.Format = api.Format
-	request, err := json.Marshal(r)
-	if err != nil {
-		return reply, err
+func (s startsAgent) Call(ctx context.Context, p client.Pod, r api.Request) (api.Reply, error) {
+	return api.Exchange(func(out io.Writer) error { return s.Stream(ctx, p, r.Input(), out) }, nil)
+}
+
+// Stream finds no container to run in while its driver is down.
+func (s startsAgent) Stream(ctx context.Context, p client.Pod, in io.Reader, out io.Writer) error {
+	for _, d := range s.drivers {
+		if d.Node == p.Node && (d.Running() || len(s.drivers) == 1) {
+			return cmp.Or(rig.RunAgent(ctx, s.bare.asInPod(d.AgentArgs()...), in, out), ctx.Err())
+		}
 	}
-	agent := exec.CommandContext(ctx, s.argv[0], s.argv[1:]...)
-	agent.Stdin = bytes.NewReader(request)
-	out, err := agent.Output()
-	if err == nil {
-		err = json.Unmarshal(out, &reply)
-	}
-	if err != nil {
-		return reply, err
-	}
-	return reply, reply.Fault.Err()
+	return problem.Unavailable.Errorf("node %s is down", p.Node)
 }

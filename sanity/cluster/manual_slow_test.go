@@ -38,7 +38,7 @@ func TestTheManualsCommandsWorkAsWritten(t *testing.T) {
 
 	pages, err := fs.Glob(os.DirFS(x.Checkout), "docs/*.md")
 	x.check(err)
-	pages = slices.DeleteFunc(pages, func(page string) bool { return page == tutorial || page == tenantsPage })
+	pages = slices.DeleteFunc(pages, func(page string) bool { return page == tutorial || page == tenantsPage || page == movingPage })
 	r := x.newReader(append(pages, "README.md")...)
 
 	r.becomeShop()

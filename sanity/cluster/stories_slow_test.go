@@ -12,18 +12,27 @@ import (
 // runMariaDBs runs a server on each claim, on the nodes in turn, and waits until all answer.
 func (x *tenant) runMariaDBs(claims []claim) (pods []*pod) {
 	for i, c := range claims {
-		p := &pod{x, c.name, []kube.Node{x.A, x.B}[i%2], []claim{c}}
-		object := p.object()
-		main := &object.Spec.Containers[0]
-		main.Image, main.Command, main.VolumeMounts[0].MountPath = kube.MariaDB, nil, "/var/lib/mysql"
-		p.create(object)
-		pods = append(pods, p)
+		pods = append(pods, x.startMariaDB(c, []kube.Node{x.A, x.B}[i%2]))
 	}
 	for _, p := range pods {
-		p.waitRunning()
-		p.inMariaDB(`for i in $(seq 100); do [ -S /run/mysqld/mysqld.sock ] && break; sleep 3; done`)
+		p.waitMariaDB()
 	}
 	return pods
+}
+
+func (x *tenant) startMariaDB(c claim, node kube.Node) *pod {
+	p := &pod{x, c.name, node, []claim{c}}
+	object := p.object()
+	main := &object.Spec.Containers[0]
+	main.Image, main.Command, main.VolumeMounts[0].MountPath = kube.MariaDB, nil, "/var/lib/mysql"
+	p.create(object)
+	return p
+}
+
+func (p *pod) waitMariaDB() *pod {
+	p.waitRunning()
+	p.inMariaDB(`for i in $(seq 100); do [ -S /run/mysqld/mysqld.sock ] && break; sleep 3; done`)
+	return p
 }
 
 // inMariaDB is sh for that image, whose shell has no pipefail.

@@ -178,3 +178,41 @@ func TestATenantsVolumeGroupOfThePoolsNameHidesNothing(t *testing.T) {
 	d.MustDelete(t, d.MustCreate(t, rig.Block, 16*rig.MiB))
 	d.MustUnpublish(t, v, target)
 }
+
+func TestASweepZeroesTheFreeExtentsAndNoOthers(t *testing.T) {
+	const freed = "what an earlier driver left here"
+	d, data := onLVM(t, smallDisk), rig.Random(rig.MiB)
+	sh(t, `lvcreate --yes --name earlier --extents 100%FREE lab; yes "$1" | dd of=/dev/lab/earlier bs=1M conv=fsync 2>/dev/null || :; lvremove --yes lab/earlier`, freed)
+	gap, v := d.MustCreate(t, rig.Block, 4*rig.MiB), d.MustCreate(t, rig.Block, 4*rig.MiB)
+	d.Fill(t, v, data)
+	d.MustDelete(t, gap)
+	before := logicalVolumes(t)
+	sh(t, `lvcreate --yes --name "cs.sweep.$1" --addtag "cleanslate.io/sweep=$1" --extents 1 lab`, certificate.PoolIdentity(v.ID)) // as a kill leaves it
+	if searchDisk(t, smallDisk, []byte(freed)) == 0 {
+		t.Fatal("the disk has no canary to begin with")
+	}
+	r := d.Run(t, "pools", "sweep", "pool", "--yes", "-o", "json")
+	c, err := certificate.Parse([]byte(r.Stdout))
+	if err != nil || c.Sweep.FreeBytes == 0 || c.Sweep.MissedBytes != 0 || c.BytesVerified != c.Sweep.FreeBytes {
+		t.Fatalf("the sweep gave %+v", r)
+	}
+	if n := searchDisk(t, smallDisk, []byte(freed)); n > 0 || logicalVolumes(t) != before {
+		t.Errorf("%d canaries are left, and the logical volumes %s", n, logicalVolumes(t))
+	}
+	d.WantFilled(t, v, data)
+	d.MustDelete(t, v)
+}
+
+func TestAMoveIntoAnEncryptedLogicalVolumeKeepsDataAndZeros(t *testing.T) {
+	d, data := onLVM(t, smallDisk), append(rig.Random(rig.MiB), make([]byte, 3*rig.MiB)...)
+	from := d.MustCreate(t, rig.Block, 4*rig.MiB)
+	d.Fill(t, from, data[:rig.MiB])
+	m := d.BeginMove(t, from, rig.Block.With("encrypted", "true"), 4*rig.MiB)
+	m.Finish()
+	d.MustDelete(t, from)
+	if searchDisk(t, smallDisk, bytes.TrimLeft(data, "\x00")[:64]) > 0 {
+		t.Error("the disk has plain text")
+	}
+	d.WantFilled(t, m.To, data)
+	d.MustDelete(t, m.To)
+}

@@ -7,10 +7,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
-	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,6 +32,8 @@ const (
 	// timeout is how long a pool may take to be found, and a volume to be free.
 	timeout = 30 * time.Second
 	atOnce  = 8
+
+	usualKubeletDir = "/var/lib/kubelet"
 )
 
 // Agent serves requests on a host's pools.
@@ -58,6 +60,9 @@ func Standalone(h *wiring.Host, version string) (*Agent, error) {
 		return nil, err
 	}
 	o.Version = version
+	if _, err := os.Stat(usualKubeletDir); err == nil {
+		o.KubeletDir = usualKubeletDir
+	}
 	return &Agent{
 		life:         volume.New(o),
 		installation: func(context.Context) (string, error) { return pool.PinDir(h.StateDir).KnownInstallation() },
@@ -80,10 +85,20 @@ func ExistingKey(h *wiring.Host) (ed25519.PrivateKey, error) {
 }
 
 // Call does a request. The faults of single pools and volumes are in the reply.
-func (a *Agent) Call(ctx context.Context, r api.Request) (reply api.Reply, err error) {
-	if reply, taken, err := a.handOver(ctx, r); taken {
-		return reply, err
+func (a *Agent) Call(ctx context.Context, r api.Request) (api.Reply, error) {
+	if driver := a.dialDriver(ctx, r); driver != nil {
+		return api.Exchange(func(out io.Writer) error { return handOver(ctx, driver, r, nil, out) }, nil)
 	}
+	var parts api.Parts
+	ahead := &partWriter{write: func(p api.Part) error { parts.Add(p); return nil }}
+	reply, err := a.do(ctx, r, nil, ahead)
+	ahead.close()
+	parts.Join(&reply)
+	return reply, err
+}
+
+// do takes a stream from data, if the request has one.
+func (a *Agent) do(ctx context.Context, r api.Request, data io.Reader, ahead *partWriter) (reply api.Reply, err error) {
 	reply.Node = a.life.Node()
 	switch r.Op {
 	case api.Survey:
@@ -94,9 +109,9 @@ func (a *Agent) Call(ctx context.Context, r api.Request) (reply api.Reply, err e
 				reply.Key = certificate.Public(key)
 			}
 		}
-		reply.Pools = a.survey(ctx, r)
+		reply.Pools = a.survey(ctx, r, ahead)
 	case api.Examine:
-		reply.Pools = a.survey(ctx, api.Request{})
+		reply.Pools = a.survey(ctx, api.Request{}, ahead)
 		var reached []*volume.Pool
 		for i, p := range a.life.Pools() {
 			if reply.Pools[i].Fault == nil {
@@ -123,7 +138,19 @@ func (a *Agent) Call(ctx context.Context, r api.Request) (reply api.Reply, err e
 		if p, err = a.life.PoolNamed(r.Pool); err == nil {
 			err = p.Replace(ctx)
 		}
-	case api.Hold, api.NamedHold, api.Unhold, api.Restore, api.EndGrace, api.Delete, api.Abandon, api.CheckEmpty:
+	case api.Retire, api.Reinstate:
+		err = a.life.SetRetired(ctx, r.Pool, r.Op == api.Retire)
+	case api.Sweep:
+		reply.Results = make([]api.Result, 1)
+		reply.Results[0].Signed, err = a.life.Sweep(ctx, r.Pool, volume.SweepOptions{Drained: r.Drained, Progress: func(p record.Progress) { ahead.progress(p.Bytes, p.Total) }})
+	case api.Draft, api.Create:
+		var made record.Record
+		if made, err = a.create(ctx, r); err == nil {
+			reply.Results = []api.Result{{ID: made.ID, Record: &made}}
+		}
+	case api.Receive:
+		err = a.receive(ctx, r.Move, data, ahead)
+	case api.Hold, api.NamedHold, api.Unhold, api.Restore, api.EndGrace, api.Delete, api.Abandon, api.CheckEmpty, api.BeginMove, api.EndMove, api.DiscardMove:
 		reply.Results = a.each(ctx, r)
 	default:
 		err = problem.Refused.Errorf("the driver does not know the request %.32q: use a plugin of the driver's release", r.Op)
@@ -177,6 +204,12 @@ func (a *Agent) one(ctx context.Context, r api.Request, id record.ID) (result ap
 		err = a.restore(ctx, id, r.Claim)
 	case api.Delete:
 		result.Signed, err = a.delete(ctx, id, r.Now)
+	case api.BeginMove:
+		err = a.life.BeginMove(ctx, id, r.Move.Name)
+	case api.EndMove:
+		err = a.life.EndMove(ctx, id, r.Move.Name, volume.MoveEnd{Successor: r.Move.Target, Holds: r.Move.Holds})
+	case api.DiscardMove:
+		err = a.discard(ctx, id, r.Move.Name)
 	}
 	return result, err
 }
@@ -213,28 +246,6 @@ func (a *Agent) delete(ctx context.Context, id record.ID, now bool) ([]byte, err
 		}
 	}
 	return nil, problem.Unavailable.Errorf("the pool of volume %s went away after its scrub", id)
-}
-
-const maxRequestBytes = 16 << 20
-
-// Answer reads one request and writes its reply. open is called only for a
-// request that this release understands.
-func Answer(ctx context.Context, in io.Reader, out io.Writer, open func() (*Agent, error)) error {
-	var request json.RawMessage
-	if err := json.NewDecoder(io.LimitReader(in, maxRequestBytes)).Decode(&request); err != nil {
-		return problem.Invalid.Errorf("the agent takes one request in JSON on its input: %w", err)
-	}
-	var a *Agent
-	var reply api.Reply
-	r, err := durable.Decode[api.Request](request, api.Format)
-	if err == nil {
-		a, err = open()
-	}
-	if err == nil {
-		reply, err = a.Call(ctx, r)
-	}
-	reply.Fault = api.FaultOf(err)
-	return json.NewEncoder(out).Encode(reply)
 }
 
 // untilDone retries for as long as another call is in progress, and returns the last error.

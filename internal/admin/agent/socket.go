@@ -1,24 +1,22 @@
 package agent
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
+	"io"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
-	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
 // An agent is a process of its own, and only the driver's has the pools' limits,
-// the events, the metrics and the log. So an agent hands whatever ends a volume,
-// or decides when, to its driver, through a socket in their state directory.
+// the events, the metrics and the log. So an agent hands whatever ends, makes or
+// fills a volume, or decides when, to its driver, through a socket in their state directory.
 
 func socketIn(stateDir string) string { return filepath.Join(stateDir, "agent.sock") }
 
@@ -40,42 +38,49 @@ func Serve(ctx context.Context, life *volume.Lifecycle, o volume.Options) error 
 		return errors.Join(err, listener.Close())
 	}
 	a := &Agent{life: life, installation: o.Installation, key: o.SigningKey, inDriver: true}
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := Answer(r.Context(), r.Body, w, func() (*Agent, error) { return a, nil }); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	go func() {
+		for ctx.Err() == nil {
+			conn, err := listener.Accept()
+			if err != nil { // as when the process is out of descriptors
+				time.Sleep(time.Second)
+				continue
+			}
+			go func() {
+				defer conn.Close()
+				_ = Answer(ctx, conn, conn, func() (*Agent, error) { return a, nil }) // the agent sees that no reply came
+			}()
 		}
-	})}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	go server.Serve(listener) //nolint:errcheck // it ends only with ctx
+	}()
 	return nil
 }
 
-// handOver reports whether a driver took the request. With none, the agent does the work itself.
-func (a *Agent) handOver(ctx context.Context, r api.Request) (reply api.Reply, taken bool, err error) {
-	if a.driverSocket == "" || !slices.Contains([]api.Op{api.Delete, api.Abandon, api.Hold, api.NamedHold, api.Unhold, api.Restore, api.EndGrace}, r.Op) {
-		return reply, false, nil
+// dialDriver returns nil if the agent is to do the work itself.
+func (a *Agent) dialDriver(ctx context.Context, r api.Request) *net.UnixConn {
+	if a.driverSocket == "" || slices.Contains([]api.Op{api.Survey, api.Examine, api.Import, api.Measure, api.Enter, api.Replace, api.CheckEmpty}, r.Op) {
+		return nil
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", a.driverSocket)
 	if err != nil {
-		return reply, false, nil
+		return nil
 	}
-	defer conn.Close()
-	r.Format = api.Format
-	body, err := json.Marshal(r)
-	if err != nil {
-		return reply, true, err
+	return conn.(*net.UnixConn)
+}
+
+// handOver passes a request, the rest of its input if any, and the output through. The
+// driver takes the end of its input for the caller's end.
+func handOver(ctx context.Context, driver *net.UnixConn, r api.Request, rest io.Reader, out io.Writer) error {
+	defer driver.Close()
+	defer context.AfterFunc(ctx, func() { _ = driver.Close() })()
+	if _, err := io.Copy(driver, r.Input()); err != nil {
+		return err
 	}
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://driver/", bytes.NewReader(body))
-	if err != nil {
-		return reply, true, err
+	if rest != nil {
+		go func() {
+			_, _ = io.Copy(driver, rest)
+			_ = driver.CloseWrite()
+		}()
 	}
-	response, err := (&http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}).RoundTrip(post)
-	if err == nil {
-		defer response.Body.Close()
-		err = json.NewDecoder(response.Body).Decode(&reply)
-	}
-	if err != nil {
-		return reply, true, problem.Unavailable.Errorf("the driver did not answer, and may go on with it: run this again: %w", err)
-	}
-	return reply, true, reply.Fault.Err()
+	_, _ = io.Copy(out, driver) // a driver that leaves input unread resets the connection after its reply
+	return ctx.Err()
 }

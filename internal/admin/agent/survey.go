@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/audit"
+	"github.com/cleanslate-csi/cleanslate/internal/certificate"
 	"github.com/cleanslate-csi/cleanslate/internal/durable"
 	"github.com/cleanslate-csi/cleanslate/internal/linux/devstack"
 	"github.com/cleanslate-csi/cleanslate/internal/nfsclient"
@@ -20,7 +22,7 @@ import (
 )
 
 // survey looks at the pools side by side, so that one that hangs delays no other.
-func (a *Agent) survey(ctx context.Context, r api.Request) []api.Pool {
+func (a *Agent) survey(ctx context.Context, r api.Request, ahead *partWriter) []api.Pool {
 	seen := make([]api.Pool, len(a.life.Pools()))
 	var wg sync.WaitGroup
 	for i, p := range a.life.Pools() {
@@ -30,7 +32,7 @@ func (a *Agent) survey(ctx context.Context, r api.Request) []api.Pool {
 			s.Server, s.Path, s.Remote = export.Server, export.Share, true
 		}
 		wg.Go(func() {
-			s.Fault = api.FaultOf(surveyPool(ctx, s, p, r))
+			s.Fault = api.FaultOf(surveyPool(ctx, s, p, r, func(files []audit.File) error { return ahead.add(api.Part{Pool: i, Certificates: files}) }))
 			if s.Identity = p.Identity(); s.Identity == "" {
 				s.Identity, _ = p.Repin(ctx)
 			}
@@ -40,7 +42,7 @@ func (a *Agent) survey(ctx context.Context, r api.Request) []api.Pool {
 	return seen
 }
 
-func surveyPool(ctx context.Context, s *api.Pool, p *volume.Pool, r api.Request) error {
+func surveyPool(ctx context.Context, s *api.Pool, p *volume.Pool, r api.Request, send func([]audit.File) error) error {
 	brief, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	handle, err := p.Open(brief)
@@ -48,14 +50,18 @@ func surveyPool(ctx context.Context, s *api.Pool, p *volume.Pool, r api.Request)
 		return err
 	}
 	s.Remote = handle.Remote
-	if r.Volumes {
+	if r.Volumes && r.OnlyIDs {
+		if s.Volumes, err = p.Statuses(ctx, r.IDs); err != nil {
+			return err
+		}
+	} else if r.Volumes {
 		s.Space, _ = p.Space(brief) // a pool that cannot be measured can still be listed
 		if err := addVolumes(ctx, s, p); err != nil {
 			return err
 		}
 	}
 	before := *s
-	after, err := pool.Do(ctx, p.Pool, func(handle *pool.Handle) (api.Pool, error) { return withCertificates(before, handle, r) })
+	after, err := pool.Do(ctx, p.Pool, func(handle *pool.Handle) (api.Pool, error) { return withCertificates(before, handle, r, send) })
 	if err == nil {
 		*s = after
 	}
@@ -68,10 +74,14 @@ func addVolumes(ctx context.Context, s *api.Pool, p *volume.Pool) error {
 		return err
 	}
 	s.Volumes = inventory.Volumes
+	scan := sync.OnceValues(devstack.Scan)
 	for i, v := range s.Volumes {
+		if len(v.Holders) == 0 || s.Remote {
+			continue
+		}
 		// A note outlives a reboot. On a local pool the kernel knows better.
-		if len(v.Holders) > 0 && !s.Remote {
-			if at, err := devstack.Find(v.ID.Token()); err == nil && at.Lock == "" && len(at.Targets) == 0 {
+		if host, err := scan(); err == nil {
+			if at, err := host.Find(v.ID.Token()); err == nil && at.Lock == "" && len(at.Targets) == 0 {
 				s.Volumes[i].Holders = nil
 			}
 		}
@@ -86,7 +96,10 @@ func addVolumes(ctx context.Context, s *api.Pool, p *volume.Pool) error {
 	return nil
 }
 
-func withCertificates(s api.Pool, handle *pool.Handle, r api.Request) (api.Pool, error) {
+func withCertificates(s api.Pool, handle *pool.Handle, r api.Request, send func([]audit.File) error) (_ api.Pool, err error) {
+	if s.Retired, err = handle.Retired(); err != nil {
+		return s, err
+	}
 	s.HasNFSClients = nfsclient.AnyIn(filepath.Join(handle.Root, record.StateDir))
 	recorded := map[record.ID]bool{}
 	for _, v := range s.Volumes {
@@ -102,35 +115,71 @@ func withCertificates(s api.Pool, handle *pool.Handle, r api.Request) (api.Pool,
 			return s, err
 		}
 	}
-	if len(s.Strays) == 0 && r.Certificates == nil {
-		return s, nil
-	}
-	stored, err := handle.Certificates()
-	if err != nil {
+	if s.Strays, err = withTheirCertificates(s.Strays, handle); err != nil || r.Certificates == nil {
 		return s, err
-	}
-	byToken := map[string]string{}
-	for _, c := range stored {
-		byToken[c.ID[strings.LastIndexByte(c.ID, '-')+1:]] = c.ID
-	}
-	s.Strays = append([]api.Stray{}, s.Strays...) // the caller may have left us behind
-	for i, stray := range s.Strays {
-		if id, ok := byToken[record.TokenIn(stray.Name)]; ok {
-			s.Strays[i].Signed, _ = handle.Certificate(id)
-		}
-	}
-	if r.Certificates == nil {
-		return s, nil
 	}
 	if s.Keys, s.DamagedKeys, err = handle.PublicKeys(); err != nil {
 		return s, err
 	}
-	for _, c := range stored {
-		if f, picked := pick(c, *r.Certificates, s.Keys); picked {
-			s.Certificates = append(s.Certificates, f)
+	if s.Sweeps, err = search(handle, r, s.Keys, send); err != nil {
+		return s, err
+	}
+	// Again, as a key is stored before what it signs, and that may have been meanwhile.
+	s.Keys, s.DamagedKeys, err = handle.PublicKeys()
+	return s, err
+}
+
+// withTheirCertificates returns a copy, as the caller may have left us behind.
+func withTheirCertificates(strays []api.Stray, handle *pool.Handle) ([]api.Stray, error) {
+	if len(strays) == 0 {
+		return nil, nil
+	}
+	strays, places := slices.Clone(strays), map[string][]int{}
+	for i, stray := range strays {
+		places[record.TokenIn(stray.Name)] = append(places[record.TokenIn(stray.Name)], i)
+	}
+	of := func(id string) []int { return places[id[strings.LastIndexByte(id, '-')+1:]] }
+	for c, err := range handle.Certificates(func(id string) bool { return of(id) != nil }) {
+		if err != nil {
+			return nil, err
+		}
+		for _, i := range of(c.ID) {
+			strays[i].Signed, _ = handle.Certificate(c.ID)
 		}
 	}
-	return s, nil
+	return strays, nil
+}
+
+// search sends the certificates that a request picks, a few at a time, and returns the sweeps.
+func search(handle *pool.Handle, r api.Request, keys []ed25519.PublicKey, send func([]audit.File) error) (sweeps []audit.File, err error) {
+	const perPart = 256
+	var wanted func(string) bool
+	if r.ByFileName {
+		wanted = record.IDsOf(r.Certificates.Names)
+	}
+	var picked []audit.File
+	for c, err := range handle.Certificates(wanted) {
+		if err != nil {
+			return nil, err
+		}
+		if len(r.Certificates.Names) == 0 && strings.HasPrefix(c.ID, certificate.KindSweep+"-") {
+			f, _ := pick(c, audit.Filter{}, keys)
+			sweeps = append(sweeps, f)
+		}
+		if f, ok := pick(c, *r.Certificates, keys); ok {
+			picked = append(picked, f)
+		}
+		if len(picked) == perPart {
+			if err := send(picked); err != nil {
+				return nil, err
+			}
+			picked = nil
+		}
+	}
+	if len(picked) > 0 {
+		err = send(picked)
+	}
+	return sweeps, err
 }
 
 // pick reads a certificate. One that was altered may have lost the very field by

@@ -25,6 +25,16 @@ const (
 	Replace Op = "replace"
 	Enter   Op = "enter" // give a tenancy its record
 
+	Retire    Op = "retire"
+	Reinstate Op = "reinstate"
+	Draft     Op = "draft"  // what Create would make
+	Create    Op = "create" // the new volume of a move
+
+	// These take long. Their input stays open, and they end with it.
+	Sweep   Op = "sweep"
+	Send    Op = "send" // whose output is a stream of package transfer, and no reply
+	Receive Op = "receive"
+
 	// These act on each of a request's IDs.
 	Hold       Op = "hold"
 	NamedHold  Op = "named-hold" // which an older driver refuses, as it would drop the name
@@ -34,6 +44,10 @@ const (
 	Delete     Op = "delete"
 	Abandon    Op = "abandon"
 	CheckEmpty Op = "peek" // whether anything was ever written
+
+	BeginMove   Op = "begin-move"
+	EndMove     Op = "end-move"
+	DiscardMove Op = "discard-move"
 )
 
 // Request is one exec's worth of work.
@@ -56,10 +70,43 @@ type Request struct {
 	Import       record.ImportRequest `json:"arrival,omitzero"`
 	Tenancy      record.Tenancy       `json:"tenancy,omitzero"`
 	Exam         Exam                 `json:"exam,omitzero"`
+	Move         Move                 `json:"move,omitzero"`
+	Drained      bool                 `json:"drained,omitempty"` // a sweep may fill what the node needs
+
+	// An older driver ignores these, and takes longer to give the same answer.
+
+	// Parts says that the caller reads a reply in parts.
+	Parts bool `json:"parts,omitempty"`
+	// OnlyIDs limits a survey's volumes to IDs.
+	OnlyIDs bool `json:"onlyIDs,omitempty"`
+	// ByFileName reads only the certificates whose id shows that they are of a name in the filter.
+	ByFileName bool `json:"byFileName,omitempty"`
+}
+
+// Move is what the steps of a move need.
+type Move struct {
+	record.Move
+
+	// These describe the new volume, with the request's claim.
+	Parameters  map[string]string `json:"parameters,omitempty"` // of its StorageClass
+	Mode        record.Mode       `json:"mode,omitempty"`
+	AccessModes []string          `json:"accessModes,omitempty"`
+	Size        int64             `json:"sizeBytes,omitempty"`
+	Ancestors   []record.ID       `json:"ancestors,omitempty"`
+
+	// Source is for Send, and for a Receive that has both volumes within reach.
+	Source record.ID `json:"source,omitzero"`
+	Target record.ID `json:"target,omitzero"`
+	// Compare sends hashes, and receives them to check the new volume.
+	Compare bool          `json:"compare,omitempty"`
+	Holds   []record.Hold `json:"holds,omitempty"`
 }
 
 // Reply answers a Request.
 type Reply struct {
+	// Part, if set, is all that this line has. The reply itself comes last.
+	Part *Part `json:"part,omitempty"`
+
 	Node         string            `json:"node"`
 	Installation string            `json:"installation,omitempty"`
 	Key          ed25519.PublicKey `json:"key,omitempty"` // that signs now
@@ -87,6 +134,7 @@ type Pool struct {
 	BackupRetention string               `json:"backupRetention,omitempty"`
 	Declared        certificate.Declared `json:"declared,omitzero"`
 	Space           record.Space         `json:"space,omitzero"`
+	Retired         bool                 `json:"retired,omitempty"`
 	Fault           *Fault               `json:"fault,omitempty"`
 
 	Volumes []record.Status `json:"volumes,omitempty"`
@@ -98,6 +146,7 @@ type Pool struct {
 	Certified  []record.ID      `json:"certified,omitempty"`
 
 	Certificates []audit.File        `json:"certificates,omitempty"`
+	Sweeps       []audit.File        `json:"sweeps,omitempty"` // whatever the filter, unless it has names
 	Keys         []ed25519.PublicKey `json:"keys,omitempty"`
 	DamagedKeys  []string            `json:"damagedKeys,omitempty"`
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,9 @@ type PVTemplate struct {
 	KeysNamespace string
 	// AccessModes stand in place of the earlier PV's, or of the record's.
 	AccessModes []string
+	// Class and Policy, if set, are for a volume that has no earlier PV.
+	Class  Class
+	Policy string
 }
 
 // Manifest is a PV that is reserved for the volume's claim, as YAML.
@@ -91,8 +95,9 @@ func (b PVTemplate) spec() corev1.PersistentVolumeSpec {
 	spec := corev1.PersistentVolumeSpec{
 		Capacity:    corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(r.Size, resource.BinarySI)},
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, VolumeMode: &mode,
-		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: csi},
+		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimPolicy(cmp.Or(b.Policy, Retain)),
+		StorageClassName:              b.Class.Name, MountOptions: b.Class.MountOptions,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: csi},
 	}
 	if r.Spec.Encrypted {
 		csi.NodePublishSecretRef = &corev1.SecretReference{Namespace: b.KeysNamespace, Name: r.Name}

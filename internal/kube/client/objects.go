@@ -85,6 +85,31 @@ func (c *Client) Objects(ctx context.Context) ([]Object, error) {
 	return objects, err
 }
 
+// Reread gets an object by its name, and reports whether that very one is still there.
+func (c *Client) Reread(ctx context.Context, o Object) (now Object, there bool, err error) {
+	if o.Kind == KindSnapshot {
+		now, err = c.rereadSnapshot(ctx, o)
+	} else {
+		var pv *corev1.PersistentVolume
+		if pv, err = c.core.PersistentVolumes().Get(ctx, o.Name, metav1.GetOptions{}); err == nil {
+			now = readPV(pv)
+		}
+	}
+	return now, err == nil && now.UID == o.UID, kube.Failed("read "+o.Kind+" "+o.Name, ignoreGone(err))
+}
+
+// On reports whether a PV of another driver is tied to this node.
+func (o Object) On(node string) bool {
+	if o.pv == nil || o.pv.Spec.NodeAffinity == nil || o.pv.Spec.NodeAffinity.Required == nil {
+		return false
+	}
+	return slices.ContainsFunc(o.pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+		return slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), func(e corev1.NodeSelectorRequirement) bool {
+			return e.Operator == corev1.NodeSelectorOpIn && slices.Contains(e.Values, node)
+		})
+	})
+}
+
 func readPV(pv *corev1.PersistentVolume) Object {
 	return Object{
 		Kind: KindPV, Name: pv.Name, UID: string(pv.UID), Phase: string(pv.Status.Phase), Policy: string(pv.Spec.PersistentVolumeReclaimPolicy),

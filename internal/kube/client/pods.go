@@ -1,10 +1,8 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,13 +11,8 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/cleanslate-csi/cleanslate/internal/admin/api"
 	"github.com/cleanslate-csi/cleanslate/internal/kube"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 )
@@ -33,7 +26,11 @@ type Pod struct {
 
 	Settings Settings
 
-	args []string // that follow "serve"
+	command []string // that answers a request
+	// These are for a pod with the same image.
+	image       string
+	pullPolicy  corev1.PullPolicy
+	pullSecrets []corev1.LocalObjectReference
 }
 
 // Settings are the driver's flags that commands depend on. They are read from the
@@ -108,14 +105,16 @@ func (c *Client) Home() string { return c.home }
 
 func readPod(p corev1.Pod) Pod {
 	pod := Pod{Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Node: p.Spec.NodeName, Component: p.Labels[kube.ComponentLabel], Down: down(p)}
+	pod.command, pod.pullSecrets = []string{"cleanslate", "agent"}, p.Spec.ImagePullSecrets
 	for _, container := range p.Spec.Containers {
 		if container.Name == kube.Container {
+			pod.image, pod.pullPolicy = container.Image, container.ImagePullPolicy
 			for _, arg := range container.Args[slices.Index(container.Args, "serve")+1:] {
-				pod.args = append(pod.args, strings.ReplaceAll(arg, "$(NODE_NAME)", pod.Node))
+				pod.command = append(pod.command, strings.ReplaceAll(arg, "$(NODE_NAME)", pod.Node))
 			}
 		}
 	}
-	pod.Settings = readSettings(pod.args)
+	pod.Settings = readSettings(pod.command)
 	return pod
 }
 
@@ -145,54 +144,4 @@ func down(p corev1.Pod) string {
 func lastLine(text string) string {
 	text = strings.TrimSpace(text)
 	return fmt.Sprintf("%.1000s", text[strings.LastIndexByte(text, '\n')+1:])
-}
-
-// Call has the agent in a pod do a request.
-func (c *Client) Call(ctx context.Context, p Pod, r api.Request) (reply api.Reply, err error) {
-	if p.Down != "" {
-		return reply, problem.Unavailable.Errorf("pod %s/%s is down: %s", p.Namespace, p.Name, p.Down)
-	}
-	r.Format = api.Format
-	request, err := json.Marshal(r)
-	if err != nil {
-		return reply, err
-	}
-	url := c.core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("exec").Timeout(0).
-		VersionedParams(&corev1.PodExecOptions{
-			Container: kube.Container, Command: append([]string{"cleanslate", "agent"}, p.args...),
-			Stdin: true, Stdout: true, Stderr: true,
-		}, scheme.ParameterCodec).URL()
-	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, "GET", url.String())
-	if err != nil {
-		return reply, err
-	}
-	spdy, err := remotecommand.NewSPDYExecutor(c.config, "POST", url)
-	if err != nil {
-		return reply, err
-	}
-	var denial error // neither protocol's own error keeps the status within reach
-	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
-		if refusal, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok && apierrors.IsForbidden(refusal.Cause) {
-			denial = refusal.Cause
-		}
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-	})
-	if err != nil {
-		return reply, err
-	}
-	var stdout, stderr bytes.Buffer
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: bytes.NewReader(request), Stdout: &stdout, Stderr: &stderr})
-	if err != nil && denial != nil && strings.Contains(err.Error(), "forbidden") {
-		err = denial // as by an admission policy, which the access review does not see
-	}
-	if err != nil && ctx.Err() == nil && stderr.Len() > 0 { // after a cancel, the stream may still be writing
-		err = fmt.Errorf("%w: %s", err, lastLine(stderr.String()))
-	}
-	if err == nil {
-		err = json.Unmarshal(stdout.Bytes(), &reply)
-	}
-	if err != nil {
-		return reply, kube.Failed("run the agent in pod "+p.Namespace+"/"+p.Name, err)
-	}
-	return reply, reply.Fault.Err()
 }

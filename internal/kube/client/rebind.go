@@ -127,19 +127,24 @@ func (c *Client) Rebind(ctx context.Context, o Object, name record.Claim, in *Ex
 			return o, err
 		}
 	}
-	claims := c.core.PersistentVolumeClaims(name.Namespace)
-	err = poll(ctx, "claim "+name.Name+" to bind", func() (bool, error) {
-		claim, err := claims.Get(ctx, name.Name, metav1.GetOptions{})
+	return c.awaitBound(ctx, o, claimFor(o, name, in))
+}
+
+// awaitBound makes the claim that a PV is reserved for, unless someone else does.
+func (c *Client) awaitBound(ctx context.Context, o Object, wanted *corev1.PersistentVolumeClaim) (Object, error) {
+	claims := c.core.PersistentVolumeClaims(wanted.Namespace)
+	err := poll(ctx, "claim "+wanted.Name+" to bind", func() (bool, error) {
+		claim, err := claims.Get(ctx, wanted.Name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
-			if _, err = claims.Create(ctx, claimFor(o, name, in), metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+			if _, err = claims.Create(ctx, wanted, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
 				err = nil
 			}
-			return false, kube.Failed("create claim "+name.Name, err)
+			return false, kube.Failed("create claim "+wanted.Name, err)
 		case err != nil || claim.DeletionTimestamp != nil:
-			return false, kube.Failed("read claim "+name.Name, err)
+			return false, kube.Failed("read claim "+wanted.Name, err)
 		case claim.Spec.VolumeName != "" && claim.Spec.VolumeName != o.Name:
-			return false, problem.InProgress.Errorf("claim %s has just been bound to another PV, %s: run this again", name.Name, claim.Spec.VolumeName)
+			return false, problem.InProgress.Errorf("claim %s has just been bound to another PV, %s: run this again", wanted.Name, claim.Spec.VolumeName)
 		}
 		o.Claim.UID = string(claim.UID)
 		return claim.Status.Phase == corev1.ClaimBound, nil

@@ -30,6 +30,16 @@ func (c *Client) snapshots(ctx context.Context) (objects []Object, err error) {
 	return objects, nil
 }
 
+// rereadSnapshot is for a content whose VolumeSnapshot has been deleted.
+func (c *Client) rereadSnapshot(ctx context.Context, o Object) (Object, error) {
+	item, err := c.contents().Get(ctx, o.Name, metav1.GetOptions{})
+	if err != nil {
+		return Object{}, err
+	}
+	content, err := kube.ReadContent(item)
+	return readContent(content, false), err
+}
+
 // readContent is told whether the content's VolumeSnapshot is live.
 func readContent(content kube.SnapshotContent, live bool) Object {
 	o := Object{

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,6 +47,7 @@ type Copier struct {
 
 	// These belong to the pass that runs.
 	identity string
+	retired  bool // so its copies will be all that is left
 	fullPass time.Time
 	settled  map[string]bool // the names of the files that need nothing more
 	witness  string          // a copy whose absence shows that the CRD was deleted
@@ -111,14 +113,20 @@ func (c *Copier) pass(ctx context.Context, handle *pool.Handle) (err error) {
 	c.ended = map[string]bool{}
 	c.mu.Unlock()
 
-	files, err := handle.Certificates()
-	if err != nil {
-		return err
-	}
-	for _, f := range files {
+	var files []pool.Filed
+	for f, err := range handle.Certificates(nil) {
+		if err != nil {
+			return err
+		}
 		if ended[f.ID] {
 			delete(c.settled, filepath.Base(f.Path))
 		}
+		if !c.settled[filepath.Base(f.Path)] {
+			files = append(files, f)
+		}
+	}
+	if c.retired, err = handle.Retired(); err != nil {
+		return err
 	}
 	keys, _, err := handle.PublicKeys() // after the files, as a key is stored before what it signs
 	if err != nil {
@@ -127,10 +135,8 @@ func (c *Copier) pass(ctx context.Context, handle *pool.Handle) (err error) {
 	var failure error
 	refusals := 0
 	for _, f := range files {
-		if name := filepath.Base(f.Path); c.settled[name] {
-			continue
-		} else if err := c.settle(ctx, f, keys, copied); err == nil {
-			c.settled[name] = true
+		if err := c.settle(ctx, f, keys, copied); err == nil {
+			c.settled[strings.Clone(filepath.Base(f.Path))] = true // without the path that it is part of
 		} else if failure = cmp.Or(failure, err); !errors.As(err, new(*fs.PathError)) { // one unreadable file says nothing of the next
 			if refusals++; refusals == mostFailures {
 				break
@@ -151,7 +157,7 @@ func (c *Copier) settle(ctx context.Context, filed pool.Filed, keys []ed25519.Pu
 	if verdict := audit.Verify(f, keys); err == nil && !verdict.Valid { // its key, or the key's id in it, is damaged
 		err = errors.New(verdict.Error)
 	}
-	switch expired := kube.Expired(f, c.keep); {
+	switch expired := !c.retired && kube.Expired(f, c.keep); {
 	case err != nil: // any earlier copy is all that is left of it
 		klog.ErrorS(err, "A certificate is damaged", "pool", c.pool.Config.Name)
 		return nil

@@ -33,7 +33,7 @@ func RememberIfUsed(ctx context.Context, p *volume.Pool) {
 	keepTrying(ctx, func(ctx context.Context) error {
 		_, err := pool.Do(ctx, p.Pool, func(handle *pool.Handle) (bool, error) {
 			used, err := handle.Used()
-			if used {
+			if retired, _ := handle.Retired(); used && !retired {
 				err = p.BeforeInsert(handle.Identity)
 			}
 			return used, err

@@ -68,6 +68,9 @@ func notice(e volume.Event) (reason volume.Happening, message string) {
 		if c.Erased() {
 			reason = erased
 		}
+		if c.Successor.ID != "" {
+			what = "volume that the claim was moved from"
+		}
 		return reason, fmt.Sprintf("The %s was %s. Outcome: %s. Certificate: %s", what, c.Verdict(), c.Outcome, c.ID)
 	}
 	return "", ""

@@ -102,6 +102,9 @@ func (r *Recycler) reconcile(ctx context.Context, name string, scrub Scrubber, e
 	ctx, cancel := context.WithTimeout(ctx, 2*kube.APITimeout)
 	defer cancel()
 	pv, err := r.cluster.LivePV(ctx, name)
+	if pv == nil || !kube.Released(pv) {
+		r.users.Delete(name)
+	}
 	if pv == nil {
 		return err
 	}

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/cleanslate-csi/cleanslate/internal/config"
 	"github.com/cleanslate-csi/cleanslate/internal/kube"
@@ -32,6 +35,7 @@ type Recycler struct {
 	pool     string // for the records
 	pools    []config.Pool
 	stateDir string
+	users    sync.Map // lastUsers, by the name of a released PV
 }
 
 // New returns a recycler that keeps its records in the named pool.
@@ -97,16 +101,47 @@ func (r *Recycler) checkUnused(ctx context.Context, pv *corev1.PersistentVolume)
 	if successor != nil && successor.UID == ref.UID {
 		return problem.InProgress.Errorf("claim %s/%s still exists, so %w", ref.Namespace, ref.Name, volume.ErrWaiting)
 	}
-	pods, err := r.cluster.Client.CoreV1().Pods(ref.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return kube.Unavailable("list the pods in namespace "+ref.Namespace, err)
+	users, err := r.usersOf(ctx, pv, successor)
+	if len(users) > 0 {
+		return problem.InProgress.Errorf("pod %s/%s still uses claim %s, so %w: delete that pod", ref.Namespace, users[0], ref.Name, volume.ErrWaiting)
 	}
-	for _, pod := range pods.Items {
-		if mayUse(&pod, ref.Name, successor) {
-			return problem.InProgress.Errorf("pod %s/%s still uses claim %s, so %w: delete that pod", pod.Namespace, pod.Name, ref.Name, volume.ErrWaiting)
+	return err
+}
+
+// lastUsers are the pods that may have had a claim mounted when it was seen gone.
+type lastUsers struct {
+	claim types.UID
+	pods  []string
+}
+
+// usersOf lists the namespace once for each claim. No pod can mount a claim that is gone,
+// so after that it gets only those that it found, by name.
+func (r *Recycler) usersOf(ctx context.Context, pv *corev1.PersistentVolume, successor *corev1.PersistentVolumeClaim) (users []string, err error) {
+	ref := pv.Spec.ClaimRef
+	api := r.cluster.Client.CoreV1().Pods(ref.Namespace)
+	var pods []corev1.Pod
+	if last, known := r.users.Load(pv.Name); !known || last.(lastUsers).claim != ref.UID {
+		list, err := api.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, kube.Unavailable("list the pods in namespace "+ref.Namespace, err)
+		}
+		pods = list.Items
+	} else {
+		for _, name := range last.(lastUsers).pods {
+			if pod, err := api.Get(ctx, name, metav1.GetOptions{}); err == nil {
+				pods = append(pods, *pod)
+			} else if !apierrors.IsNotFound(err) {
+				return nil, kube.Unavailable("read pod "+ref.Namespace+"/"+name, err)
+			}
 		}
 	}
-	return nil
+	for _, pod := range pods {
+		if mayUse(&pod, ref.Name, successor) {
+			users = append(users, pod.Name)
+		}
+	}
+	r.users.Store(pv.Name, lastUsers{ref.UID, users})
+	return users, nil
 }
 
 // mayUse reports whether a pod may have a deleted claim mounted. The pod of a

@@ -72,28 +72,30 @@ func carries(name, token string) bool {
 
 // Find looks a volume up by its token.
 func Find(token string) (*Stack, error) {
+	h, err := Scan()
+	if err != nil {
+		return nil, err
+	}
+	return h.Find(token)
+}
+
+// Find looks a volume up in what Scan saw. Its cost does not grow with the other volumes.
+func (h *Host) Find(token string) (*Stack, error) {
 	if !tokenForm.MatchString(token) {
 		return nil, fmt.Errorf("%q is not a volume's token", token)
 	}
 	s := &Stack{token: token}
-	if err := s.findMappings(); err != nil {
-		return nil, err
-	}
-	if err := s.findLoops(); err != nil {
-		return nil, err
-	}
-	table, err := mounts.Table()
+	s.findMappings(h.mappings[token])
+	s.findLoops(h)
+	numbers, err := s.numbers()
 	if err != nil {
 		return nil, err
 	}
-	if s.Targets, err = s.targetsIn(table); err != nil {
-		return nil, err
-	}
+	s.Targets = s.targetsIn(h.mountsOf(s, numbers), numbers)
 	return s, nil
 }
 
-func (s *Stack) findMappings() error {
-	mappings, err := devmapper.List()
+func (s *Stack) findMappings(mappings []devmapper.Mapping) {
 	for _, m := range mappings {
 		switch {
 		case m.Name == MappingName(s.token) && !m.IsOurs():
@@ -106,41 +108,30 @@ func (s *Stack) findMappings() error {
 			s.LogicalVolume, s.lvName = m.Device, m.Name
 		}
 	}
-	return err
 }
 
-func (s *Stack) findLoops() error {
-	names, err := sysblock.List("loop")
-	if err != nil {
-		return err
-	}
-	var rest []device
-	for _, name := range names {
-		file, err := backingName(name)
-		switch ours := loop.Ours(string(name)); {
-		case sysblock.Gone(err):
-		case err != nil:
-			return err
-		case carries(file, s.token) && !ours:
-			s.Foreign = append(s.Foreign, string(name))
-		case carries(file, s.token) && name.Is("loop/autoclear"):
-			s.locks = append(s.locks, device{name, file})
-		case carries(file, s.token):
-			s.locks = slices.Insert(s.locks, 0, device{name, file})
-		case ours:
-			rest = append(rest, device{name, file})
+func (s *Stack) findLoops(h *Host) {
+	for _, d := range h.loops[s.token] {
+		switch {
+		case !carries(d.file, s.token):
+		case !loop.Ours(string(d.name)):
+			s.Foreign = append(s.Foreign, string(d.name))
+		case d.name.Is("loop/autoclear"):
+			s.locks = append(s.locks, d)
+		default:
+			s.locks = slices.Insert(s.locks, 0, d)
 		}
 	}
 	if len(s.locks) > 0 {
 		s.Lock = string(s.locks[0].name)
 	}
-	lower := s.devices()
-	for _, d := range rest {
-		if slices.Contains(lower, sysblock.Name(d.file)) && d.name.Is("ro") {
-			s.views = append(s.views, d)
+	for _, lower := range s.devices() {
+		for _, d := range h.loops[string(lower)] {
+			if loop.Ours(string(d.name)) && d.name.Is("ro") {
+				s.views = append(s.views, d)
+			}
 		}
 	}
-	return nil
 }
 
 // backingName leaves out the directory, which the kernel forgets when the
@@ -179,11 +170,7 @@ func (s *Stack) numbers() (map[uint64]sysblock.Name, error) {
 	return numbers, nil
 }
 
-func (s *Stack) targetsIn(table []mounts.Mount) ([]Target, error) {
-	numbers, err := s.numbers()
-	if err != nil {
-		return nil, err
-	}
+func (s *Stack) targetsIn(table []mounts.Mount, numbers map[uint64]sysblock.Name) []Target {
 	devices := s.devices()
 	var targets []Target
 	for _, m := range table {
@@ -200,7 +187,7 @@ func (s *Stack) targetsIn(table []mounts.Mount) ([]Target, error) {
 		}
 		targets = append(targets, t)
 	}
-	return targets, nil
+	return targets
 }
 
 // within reports whether a path leads to or through the volume's directory.

@@ -119,8 +119,8 @@ func TestTargetsAreKnownByTheTokenAtTheEnd(t *testing.T) {
 	} {
 		table, err := mounts.Parse("9 1 0:99 " + line)
 		must(t, err)
-		if targets, err := a.targetsIn(table); err != nil || len(targets) != want {
-			t.Errorf("%s: got %v, %v", line, targets, err)
+		if targets := a.targetsIn(table, nil); len(targets) != want {
+			t.Errorf("%s: got %v", line, targets)
 		}
 	}
 }

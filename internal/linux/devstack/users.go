@@ -87,7 +87,8 @@ func (s *Stack) processes() (users []string) {
 		seen[namespace] = true
 		text, _ := os.ReadFile(dir + "/mountinfo")
 		table, _ := mounts.Parse(string(text))
-		if targets, _ := s.targetsIn(table); len(targets) > 0 {
+		numbers, _ := s.numbers()
+		if targets := s.targetsIn(table, numbers); len(targets) > 0 {
 			users = append(users, fmt.Sprintf("mounted at %s in the mount namespace of %s", targets[0].Path, who))
 		}
 	}

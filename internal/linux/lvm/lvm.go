@@ -3,6 +3,7 @@
 package lvm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -51,10 +52,14 @@ func run(ctx context.Context, command string, args ...string) ([]byte, error) {
 	return tool.Command{Name: "lvm", Args: append([]string{command, "--config", settings}, args...), Outlives: true}.Run(ctx)
 }
 
-func report[Row any](ctx context.Context, command, fields, of string) ([]Row, error) {
-	out, err := run(ctx, command, "--reportformat=json", "--units=b", "--nosuffix", "--options="+fields, "--", of)
+func report[Row any](ctx context.Context, command, fields, of string, flags ...string) ([]Row, error) {
+	args := append(flags, "--reportformat=json", "--units=b", "--nosuffix", "--options="+fields)
+	if of != "" {
+		args = append(args, "--", of)
+	}
+	out, err := run(ctx, command, args...)
 	if err != nil {
-		return nil, problem.Unavailable.Errorf("cannot read %s: check that its disks are attached to this node: %w", of, err)
+		return nil, problem.Unavailable.Errorf("cannot read %s: check that its disks are attached to this node: %w", cmp.Or(of, "the volume group"), err)
 	}
 	var parsed struct{ Report []map[string][]Row }
 	if err := json.Unmarshal(out, &parsed); err != nil {
@@ -95,12 +100,16 @@ func (g Group) path(name string) string { return g.Name + "/" + name }
 
 // Create makes an active volume without zeroing its extents. The host does not activate it at boot.
 func (g Group) Create(ctx context.Context, name string, size int64, tags ...string) (Volume, error) {
+	return g.create(ctx, name, size, tags)
+}
+
+func (g Group) create(ctx context.Context, name string, size int64, tags []string, extents ...string) (Volume, error) {
 	args := []string{"--yes", "--type=linear", "--zero=n", "--wipesignatures=n", "--setactivationskip=y",
 		"--ignoreactivationskip", "--name=" + name, "--size=" + bytes(size)}
 	for _, tag := range tags {
 		args = append(args, "--addtag="+tag)
 	}
-	if _, err := run(ctx, "lvcreate", append(args, g.Name)...); err != nil {
+	if _, err := run(ctx, "lvcreate", slices.Concat(args, []string{g.Name}, extents)...); err != nil {
 		return Volume{}, orNoSpace(err)
 	}
 	volumes, err := g.Volumes(ctx)
@@ -115,7 +124,7 @@ func (g Group) Create(ctx context.Context, name string, size int64, tags ...stri
 }
 
 // noRoom matches lvm's ways to say that a group lacks extents, or room in its metadata.
-var noRoom = regexp.MustCompile(`(?i)insufficient (free|suitable)|maximum number of logical volumes|exceeds maximum metadata size|too large for circular buffer`)
+var noRoom = regexp.MustCompile(`(?i)insufficient (free|suitable)|not allocatable|no specified PVs have space|maximum number of logical volumes|exceeds maximum metadata size|too large for circular buffer`)
 
 func orNoSpace(err error) error {
 	if err != nil && noRoom.MatchString(err.Error()) {

@@ -66,6 +66,23 @@ func Canonical(target string) string {
 	return filepath.Join(parent, filepath.Base(target))
 }
 
+// Holding returns the mount that an absolute path lies in.
+func Holding(table []Mount, path string) (found Mount) {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	for _, m := range table {
+		if strings.HasPrefix(path+"/", strings.TrimSuffix(m.Path, "/")+"/") && len(m.Path) >= len(found.Path) {
+			found = m
+		}
+	}
+	return found
+}
+
+// IsFromHostRoot is for a container that has a directory at the path that the host has
+// it at. If its filesystem has that whole path, the host has the filesystem at /.
+func (m Mount) IsFromHostRoot() bool { return strings.HasSuffix(m.Root, m.Path) }
+
 // At returns the topmost mount at target, if there is one.
 func At(target string) (m Mount, mounted bool, err error) {
 	target = Canonical(target)

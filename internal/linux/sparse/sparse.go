@@ -33,10 +33,29 @@ type Destination struct {
 	Convert func(data []byte, offset int64) error
 }
 
+// Pace waits until that many bytes may be read or written. The zero value never waits.
+type Pace struct {
+	Reads, Writes func(ctx context.Context, bytes int) error
+}
+
+// BeforeRead waits for the budget of reads.
+func (p Pace) BeforeRead(ctx context.Context, bytes int) error { return wait(ctx, p.Reads, bytes) }
+
+// BeforeWrite waits for the budget of writes.
+func (p Pace) BeforeWrite(ctx context.Context, bytes int) error { return wait(ctx, p.Writes, bytes) }
+
+func wait(ctx context.Context, budget func(context.Context, int) error, bytes int) error {
+	if budget == nil {
+		return ctx.Err()
+	}
+	return budget(ctx, bytes)
+}
+
 // Copier buffers data, so that one sync serves many blocks and many files. A
 // destination is complete, though not synced, after the next Flush, and must stay open
 // until then.
 type Copier struct {
+	pace    Pace
 	buffer  []byte
 	used    int
 	waiting []portion // their data lies in buffer, in this order
@@ -50,13 +69,13 @@ type portion struct {
 }
 
 // NewCopier returns a Copier, which the caller must close.
-func NewCopier() (*Copier, error) {
+func NewCopier(pace Pace) (*Copier, error) {
 	// Memory from mmap is aligned for direct I/O, and is allocated only as it fills.
 	buffer, err := unix.Mmap(-1, 0, batchSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	return &Copier{buffer: buffer}, nil
+	return &Copier{pace: pace, buffer: buffer}, nil
 }
 
 // Close drops what was not flushed.
@@ -99,12 +118,27 @@ func (c *Copier) Device(ctx context.Context, to Destination, from *os.File, size
 	return c.read(ctx, portion{to: to, device: true}, from, 0, size)
 }
 
-func (c *Copier) read(ctx context.Context, into portion, from *os.File, start, end int64) error {
-	for at := start; at < end; at += min(readSize, end-at) {
-		if err := ctx.Err(); err != nil {
+// Stream copies the next bytes of a stream, none of which is a block of zeros, to a range of a file.
+func (c *Copier) Stream(ctx context.Context, to Destination, from io.Reader, r extent.Range) error {
+	if r.Length > int64(len(c.buffer)-c.used) {
+		if err := c.Flush(ctx); err != nil {
 			return err
 		}
+	}
+	n, err := io.ReadFull(from, c.buffer[c.used:][:r.Length])
+	if err == nil {
+		c.used += n
+		c.note(portion{to: to}, r)
+	}
+	return err
+}
+
+func (c *Copier) read(ctx context.Context, into portion, from *os.File, start, end int64) error {
+	for at := start; at < end; at += min(readSize, end-at) {
 		length := int(min(readSize, end-at))
+		if err := c.pace.BeforeRead(ctx, length); err != nil {
+			return err
+		}
 		if c.used+length > len(c.buffer) {
 			if err := c.Flush(ctx); err != nil {
 				return err
@@ -150,9 +184,17 @@ func (c *Copier) Flush(ctx context.Context) error {
 	data := c.buffer
 	for _, p := range c.waiting {
 		err := p.each(ctx, func(run extent.Range) error {
-			_, err := p.to.WriteAt(data[:run.Length], run.Offset)
-			data = data[run.Length:]
-			return err
+			for at := run.Offset; at < run.End(); at += readSize {
+				piece := data[:min(readSize, run.End()-at)]
+				if err := c.pace.BeforeWrite(ctx, len(piece)); err != nil {
+					return err
+				}
+				if _, err := p.to.WriteAt(piece, at); err != nil {
+					return err
+				}
+				data = data[len(piece):]
+			}
+			return nil
 		})
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ func check(t *testing.T, err error) {
 
 // copyInto copies a file of each content into dir, and syncs none at the end.
 func copyInto(t *testing.T, dir string, contents ...[]byte) (copies []*os.File) {
-	c, err := NewCopier()
+	c, err := NewCopier(Pace{})
 	check(t, err)
 	defer c.Close()
 	source := filepath.Join(t.TempDir(), "source")

@@ -79,6 +79,17 @@ func (e *Entry) Mode() uint32 { return uint32(e.Stat.Mode) &^ unix.S_IFMT }
 // does not count an automount point that has not been triggered.
 func (e *Entry) IsMount() bool { return e.Stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 }
 
+// CheckCopyable refuses a mount, and what lies too deep.
+func (e *Entry) CheckCopyable() error {
+	switch {
+	case e.IsMount():
+		return problem.Refused.Errorf("something is mounted at %s, and hides what the volume has there: unmount it", e)
+	case e.Depth > MaxDepth:
+		return problem.Refused.Errorf("%s is more than %d directories deep, the limit for a copy: move it up", e, MaxDepth)
+	}
+	return nil
+}
+
 // String returns the end of the path, quoted because tenants choose the names.
 func (e *Entry) String() string {
 	path := e.Name

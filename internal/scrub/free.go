@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +21,6 @@ const (
 	fillStep = 1 << 30
 	// fillerSize is within what any filesystem allows a file.
 	fillerSize = 1 << 40
-	// A trade gives blocks back in at most tradeHoles pieces.
-	maxTrades, tradeHoles = 6, 4096
 )
 
 // filler takes a filesystem's free space with files that have no name, so that the
@@ -62,7 +61,7 @@ func (f *filler) sweep(ctx context.Context) (reach certificate.Sweep, err error)
 	}
 	free, err := extent.Free(f.fd)
 	if reach.Mapped = err == nil; reach.Mapped {
-		reach.FreeBytes = length(free)
+		reach.FreeBytes = max(reach.FreeBytes, length(free))
 	} else if !errors.Is(err, errors.ErrUnsupported) {
 		return reach, err
 	}
@@ -70,18 +69,29 @@ func (f *filler) sweep(ctx context.Context) (reach certificate.Sweep, err error)
 	if err := f.fill(ctx); err != nil {
 		return reach, err
 	}
+	if err := f.fillReserve(ctx); err != nil {
+		return reach, err
+	}
 	if !reach.Mapped {
 		reach.MissedBytes = max(reach.FreeBytes-f.cp.Bytes, 0)
 		return reach, nil
 	}
-	reach.MissedBytes = extent.Outside(free, f.swept)
-	for trades, before := 0, reach.FreeBytes; trades < maxTrades && reach.MissedBytes > 0 && reach.MissedBytes < before; trades++ {
+	for trades, before := 0, reach.FreeBytes; ; trades, before = trades+1, reach.MissedBytes {
+		if reach.MissedBytes, err = f.missed(free); err != nil || reach.MissedBytes == 0 || reach.MissedBytes >= before || trades == maxTrades {
+			return reach, err
+		}
 		if err := f.trade(ctx, reach.MissedBytes); err != nil {
 			return reach, err
 		}
-		before, reach.MissedBytes = reach.MissedBytes, extent.Outside(free, f.swept)
 	}
-	return reach, nil
+}
+
+// missed counts what was free at the start or is now, and was not overwritten. That
+// includes what the map does not show: the blocks that ext4 sets aside for small files.
+func (f *filler) missed(atStart []extent.Range) (int64, error) {
+	counted, err := f.settle()
+	now, mapErr := extent.Free(f.fd)
+	return extent.Outside(now, f.swept) + extent.Outside(atStart, slices.Concat(f.swept, now)) + max(counted-length(now), 0), errors.Join(err, mapErr)
 }
 
 // settle has the filesystem finish freeing blocks, and returns how much is free, root's share included.
@@ -114,13 +124,31 @@ func (f *filler) extend(ctx context.Context, step int64) error {
 		}
 		f.files, f.size = append(f.files, f.dense(fd, "the free space")), 0
 	}
-	t, from := f.files[len(f.files)-1], f.size
-	// What a failed attempt has allocated stays in the file, for the smaller steps.
-	if err := walk.RetryEINTR(func() error { return unix.Fallocate(t.fd, 0, from, step) }); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+	if err := f.allocate(f.size, step); err != nil {
 		return fmt.Errorf("allocate free space: %w", err)
 	}
+	return f.overwriteUpTo(ctx, f.size+step)
+}
+
+func (f *filler) last() *target { return f.files[len(f.files)-1] }
+
+// allocate leaves in the file what a failed attempt has got, for the smaller steps.
+func (f *filler) allocate(offset, length int64) error {
+	if err := walk.RetryEINTR(func() error { return unix.Fallocate(f.last().fd, 0, offset, length) }); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// punch gives swept blocks back.
+func (f *filler) punch(offset, length int64) error {
+	return unix.Fallocate(f.last().fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+}
+
+func (f *filler) overwriteUpTo(ctx context.Context, end int64) error {
+	t, from := f.last(), f.size
 	f.cp.Cursor.Offset = from
-	err := t.sweep(ctx, from+step)
+	err := t.sweep(ctx, end)
 	f.size = f.cp.Cursor.Offset
 	for r, mapErr := range extent.Allocated(t.fd, from) {
 		if mapErr != nil || r.Offset >= f.size {
@@ -136,33 +164,6 @@ func (f *filler) dense(fd int, name string) *target {
 	t := &target{run: f.run, fd: fd, name: name, width: chunkWidth, device: true, pattern: keyed(newStream())}
 	t.goDirect(&unix.Statx_t{})
 	return t
-}
-
-// trade reaches what a filesystem holds back for itself. That is a number of blocks, and
-// any will do for it. So we give back swept ones in small pieces and ask for a large
-// piece, which the allocator prefers to take from the rest.
-func (f *filler) trade(ctx context.Context, missed int64) error {
-	if len(f.files) == 0 {
-		return nil
-	}
-	t := f.files[len(f.files)-1]
-	// The holes themselves need room, in the file's map.
-	f.size -= min(f.size/2, chunkSize) / f.block * f.block
-	if err := unix.Ftruncate(t.fd, f.size); err != nil {
-		return fmt.Errorf("give back free space: %w", err)
-	}
-	blocks := min(missed, f.size/2) / f.block
-	holes := min(blocks, tradeHoles)
-	for i := range holes {
-		at, size := f.size/f.block/holes*i*f.block, (blocks+holes-1)/holes*f.block
-		if err := unix.Fallocate(t.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, at, size); err != nil {
-			break // the certificate counts what stays missed
-		}
-	}
-	if _, err := f.settle(); err != nil {
-		return err
-	}
-	return f.fill(ctx)
 }
 
 func (f *filler) overwriteIdle(ctx context.Context, path string) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"strings"
 
@@ -75,6 +76,9 @@ func describe(e *walk.Entry) (replica.Model, error) {
 	}
 	if e.Frozen() {
 		return replica.Model{}, problem.Refused.Errorf("%s is immutable or append-only, and its copy would not be: clear that flag with chattr", e)
+	}
+	if e.Stat.Size > math.MaxInt64-chunkSize { // the kernel may hide data in the last block that an offset can name
+		return replica.Model{}, problem.Refused.Errorf("%s is too close to the largest size to be copied: shorten or remove it", e)
 	}
 	m, err := replica.ModelOf(e)
 	if err == nil {

@@ -42,7 +42,7 @@ type Pool struct {
 
 // Pace is the pool's rate limit, for work that takes no turns with the scrubs.
 func (p *Pool) Pace() sparse.Pace {
-	if p.limits == nil { // it has no lifecycle
+	if p == nil || p.limits == nil { // it has no lifecycle
 		return sparse.Pace{}
 	}
 	return sparse.Pace{Reads: p.limits.Read, Writes: p.limits.Write}

@@ -77,9 +77,14 @@ func TestASweepReachesWhatWasFreedAndSaysWhatItMissed(t *testing.T) {
 				}
 
 				c := decode[sweepCertificate](t, s.ok("pools", "sweep", "pool", "--yes", "-o", "json"))
+				if device := filepath.Base(testenv.Run(t, "findmnt", "--noheadings", "--output=SOURCE", disk.Dir)); fsType == "ext4" {
+					if testenv.Run(t, "cat", "/sys/fs/ext4/"+device+"/reserved_clusters") == "0" {
+						t.Error("its reserved clusters were not put back")
+					}
+				}
 				left := int64(testenv.Count(t, disk.Image, []byte(freed)) * len(freed))
 				t.Logf("of %d bytes of canary, %d are left; the certificate says %+v", before, left, c.Sweep)
-				if c.Kind != "sweep" || c.Sweep.Mapped != (fsType != "btrfs") || left > c.Sweep.MissedBytes || earlier == 0 && left > 64*rig.MiB/1000 {
+				if c.Kind != "sweep" || c.Sweep.Mapped != (fsType != "btrfs") || left > c.Sweep.MissedBytes || (earlier == 0 || fsType == "ext4") && left > 64*rig.MiB/1000 {
 					t.Error("that is too much")
 				}
 				s.wantIntact(v)

@@ -184,7 +184,7 @@ func (c *Copier) Flush(ctx context.Context) error {
 	data := c.buffer
 	for _, p := range c.waiting {
 		err := p.each(ctx, func(run extent.Range) error {
-			for at := run.Offset; at < run.End(); at += readSize {
+			for at := run.Offset; at < run.End(); at += min(readSize, run.End()-at) {
 				piece := data[:min(readSize, run.End()-at)]
 				if err := c.pace.BeforeWrite(ctx, len(piece)); err != nil {
 					return err

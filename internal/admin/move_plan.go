@@ -228,8 +228,8 @@ func (m *Move) create(ctx context.Context, op api.Op) (record.Record, error) {
 		r.Move.Ancestors = append(slices.Clone(m.from.record.Ancestors), m.from.record.ID)
 	}
 	reply, err := m.adm.Call(ctx, m.maker, r)
-	if err != nil {
-		return record.Record{}, err
+	if err != nil || op == api.Draft {
+		return record.Record{Spec: reply.Drafted.Spec, Size: reply.Drafted.Size}, err
 	} else if len(reply.Results) != 1 || reply.Results[0].Record == nil {
 		return record.Record{}, problem.Unavailable.Errorf("the driver did not say what it made")
 	}

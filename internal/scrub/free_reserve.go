@@ -78,4 +78,3 @@ func (f *filler) trade(ctx context.Context, missed int64) error {
 	}
 	return f.fill(ctx)
 }
-

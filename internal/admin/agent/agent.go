@@ -145,7 +145,9 @@ func (a *Agent) do(ctx context.Context, r api.Request, data io.Reader, ahead *pa
 		reply.Results[0].Signed, err = a.life.Sweep(ctx, r.Pool, volume.SweepOptions{Drained: r.Drained, Progress: func(p record.Progress) { ahead.progress(p.Bytes, p.Total) }})
 	case api.Draft, api.Create:
 		var made record.Record
-		if made, err = a.create(ctx, r); err == nil {
+		if made, err = a.create(ctx, r); r.Op == api.Draft {
+			reply.Drafted = api.Drafted{Spec: made.Spec, Size: made.Size}
+		} else if err == nil {
 			reply.Results = []api.Result{{ID: made.ID, Record: &made}}
 		}
 	case api.Receive:

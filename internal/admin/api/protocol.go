@@ -112,9 +112,16 @@ type Reply struct {
 	Key          ed25519.PublicKey `json:"key,omitempty"` // that signs now
 	Pools        []Pool            `json:"pools,omitempty"`
 	Results      []Result          `json:"results,omitempty"`
+	Drafted      Drafted           `json:"drafted,omitzero"`
 	Measured     Amount            `json:"measured,omitzero"`
 	Exam         ExamResult        `json:"exam,omitzero"`
 	Fault        *Fault            `json:"fault,omitempty"`
+}
+
+// Drafted is what a volume would be like.
+type Drafted struct {
+	Spec record.Spec `json:"spec"`
+	Size int64       `json:"sizeBytes"`
 }
 
 // Amount is what a directory holds.

@@ -54,6 +54,7 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w assembly, err e
 	if w.cluster != nil {
 		w.options.BeforeDelete, w.options.Orders, w.options.Identify = w.cluster.BeforeDelete, w.cluster.Orders, w.cluster.Identify
 		w.options.ClaimAt, w.options.ReleasedAt, w.options.PodsOf = w.cluster.ClaimAtTarget, w.cluster.ReleasedAt, w.cluster.PodsOf
+		w.options.SteerToSource = w.cluster.SteerToSource
 		for _, p := range w.options.Pools {
 			p.BeforeInsert = w.cluster.PoolRecorder(ctx, p.Config, f.nodeID)
 		}

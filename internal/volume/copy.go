@@ -29,7 +29,7 @@ func (l *Lifecycle) Snapshot(ctx context.Context, name string, source record.ID,
 	return l.provision(ctx, handle, order{
 		kind: record.KindSnapshot, name: name, class: c,
 		draft: func(ctx context.Context) (record.Record, error) {
-			from, err := l.source(ctx, handle, source)
+			from, err := l.source(ctx, handle, source, record.Claim{})
 			if err == nil {
 				err = handle.checkNotFailed(source, name)
 			}
@@ -51,8 +51,8 @@ func (l *Lifecycle) Snapshot(ctx context.Context, name string, source record.ID,
 	})
 }
 
-// source reads the record of what is to be copied into a pool.
-func (l *Lifecycle) source(ctx context.Context, into OpenPool, id record.ID) (record.Record, error) {
+// source reads the record of what is to be copied into a pool, for a claim if that is known.
+func (l *Lifecycle) source(ctx context.Context, into OpenPool, id record.ID, claim record.Claim) (record.Record, error) {
 	if id.PoolIdentity() == into.Identity {
 		v, err := into.byID(id)
 		if err != nil {
@@ -66,6 +66,11 @@ func (l *Lifecycle) source(ctx context.Context, into OpenPool, id record.ID) (re
 	case err == nil:
 		return record.Record{}, problem.Invalid.Errorf("the source is in pool %s, and a copy stays in its source's pool: use a class with pool: %[1]s", p.Config.Name)
 	case errors.Is(err, ErrUnknownPool) && !into.Remote:
+		if l.o.SteerToSource != nil && claim.Name != "" {
+			if node := l.o.SteerToSource(ctx, claim, id); node != "" && node != l.o.Node {
+				return record.Record{}, problem.Refused.Errorf("a copy stays on its source's node, so node %s makes this one: let its pod run there", node)
+			}
+		}
 		// NoSpace is the one answer that has the claim scheduled again.
 		return record.Record{}, problem.NoSpace.Errorf("source %s is not on node %s, and a copy stays on its source's node: schedule the pod on the one that `kubectl cleanslate volumes %[1]s` shows", id, l.o.Node)
 	}

@@ -51,7 +51,7 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (record.Record, error
 			rec = record.Record{Claim: r.Class.Claim, Spec: spec, AccessModes: accessModes(r.Uses), Move: r.Move, Ancestors: r.Ancestors[max(0, len(r.Ancestors)-maxAncestors):]}
 			var from record.Record
 			if !r.Source.IsZero() {
-				if from, err = l.source(ctx, handle, r.Source); err != nil {
+				if from, err = l.source(ctx, handle, r.Source, r.Class.Claim); err != nil {
 					return rec, err
 				}
 			}

@@ -92,6 +92,8 @@ type Options struct {
 	ClaimAt func(ctx context.Context, id record.ID, target string) (record.Claim, error)
 	// ReleasedAt, if set, returns when the cluster saw the volume's claim go, or the zero time.
 	ReleasedAt func(context.Context, record.Record) (time.Time, error)
+	// SteerToSource, if set, has a claim provisioned on the node of its source, and returns that or "".
+	SteerToSource func(ctx context.Context, claim record.Claim, source record.ID) string
 	// PodsOf, if set, names the pods that use a claim, for an error message. It must be brief.
 	PodsOf func(record.Claim) []string
 	// Observe, if set, must not block.

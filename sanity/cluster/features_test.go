@@ -244,3 +244,16 @@ func TestEncryptedLVMAndEphemeralVolumesWorkAndAreScrubbed(t *testing.T) {
 	}
 	x.waitNodeClean(x.A, append(pvs, scratch)...)
 }
+
+func TestARestoreThatIsScheduledAwayFromItsSnapshotGoesToThatNode(t *testing.T) {
+	t.Parallel()
+	x := newTenant(t)
+	db, restored := claim{name: "db", class: localClass}, claim{name: "restored", class: localClass, restoreOf: "db"}
+	source := x.bindWithoutPod(db)
+	x.snapshot(db)
+	x.createClaims(restored)
+	x.kubectl("annotate", "pvc", restored.name, selectedNode+"="+x.B.Name)
+	if got, want := x.bound(restored).Spec.NodeAffinity.String(), source.Spec.NodeAffinity.String(); got != want {
+		t.Errorf("its PV is tied to %s", got)
+	}
+}

@@ -50,7 +50,7 @@ func newMover(t *testing.T) *mover {
 	testenv.NeedLoop(t)
 	m := &mover{bare: newBare(t)}
 	m.install(checkout)
-	m.daemon("kube-controller-manager", "--kubeconfig="+m.path("admin"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--flex-volume-plugin-dir="+m.path("flex"),
+	m.daemon("kube-controller-manager", "--kubeconfig="+m.path("admin"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--pvclaimbinder-sync-period=500ms", "--flex-volume-plugin-dir="+m.path("flex"),
 		"--controllers=persistentvolume-binder-controller,persistentvolumeclaim-protection-controller,persistentvolume-protection-controller")
 	m.other = rig.New(t, rig.Options{Node: "node-b", Args: m.Args[:2], Launch: m.Launch})
 	for _, d := range []*rig.Driver{m.Driver, m.other} {

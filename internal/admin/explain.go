@@ -180,7 +180,9 @@ func (adm *Admin) explainGone(ctx context.Context, view View, name string, asCla
 			level = api.Warning
 		}
 		f := level.Found("gone", "%s: it was released at %s as %s, with assurance %s", verdict, when(c.Finished), c.Outcome, c.AssuranceText()).Then("`%s` says what may remain", adm.Command("certificates", "show", c.ID))
-		if c.Successor.ID != "" {
+		if c.UnusedCopyOf != "" {
+			f.Text += ", and was only an unused copy of " + c.UnusedCopyOf
+		} else if c.Successor.ID != "" {
 			f.Text += ", after its data was moved to " + c.Successor.Name
 		}
 		found = append(found, api.About(Volume{Name: c.Volume, Namespace: c.Namespace, Claim: c.Claim}.String(), f)...)

@@ -62,7 +62,7 @@ func (adm *Admin) WriteStatement(ctx context.Context, w io.Writer, f audit.Filte
 	r := adm.report(view, f, withoutReasons)
 	if errors.Is(view.copiesErr, problem.NotFound) {
 		r.Mismatches = append(r.Mismatches, "the cluster keeps no copies of certificates, so one that was removed from its pool would not show")
-	} else if view.copiesErr != nil && !view.reliesOnCopies() { // otherwise it is a gap of any report
+	} else if view.copiesErr != nil && !view.lacksCopies() { // otherwise it is a gap of any report
 		r.Gaps = append(r.Gaps, view.copiesErr.Error())
 	}
 	files, _ := view.ForBundle() // the report names what is left out

@@ -23,20 +23,24 @@ func (m *Move) Run(ctx context.Context) (pv string, err error) {
 			return "", err
 		}
 	}
-	err = m.leaveSource(ctx)
+	if !m.entered() {
+		err = m.leaveSource(ctx)
+	}
 	if isRefusal(err) && m.state.Saved == nil {
 		if failed := m.adm.cancelMove(ctx, m.state.Claim, m.state.Target); failed != nil {
 			return "", errors.Join(err, fmt.Errorf("the move could not be cancelled: %w", failed))
 		}
 		return "", fmt.Errorf("%w\nThe move was cancelled, and PV %s is as it was", err, m.source.Name)
 	}
-	if err == nil {
+	if err == nil && !m.entered() {
 		err = m.enterTarget(ctx)
 	}
 	if err == nil {
 		err = m.finish(ctx)
 	}
-	if err != nil {
+	if err != nil && m.entered() {
+		return "", fmt.Errorf("%w\nThe claim has its new volume, and the old one is kept. `%s` goes on", err, m.adm.moveAgain(m.state))
+	} else if err != nil {
 		return "", fmt.Errorf("%w\nThe data is safe. `%s` goes on, and `%s` undoes the move", err, m.adm.moveAgain(m.state), m.adm.Command("move", m.claimText(), "--cancel"))
 	}
 	return m.state.Target, nil
@@ -151,12 +155,10 @@ func (m *Move) makePV(ctx context.Context) error {
 }
 
 // enterTarget binds the claim's name to the new volume, which refuses pods until finish.
-func (m *Move) enterTarget(ctx context.Context) error {
-	if m.to.Move == (record.Move{}) { // pods may have had it
-		return nil
-	}
-	// Nothing kept a pod from another driver's volume, but none can come now.
-	if m.foreign() || !m.to.Move.Whole {
+func (m *Move) enterTarget(ctx context.Context) (err error) {
+	// Nothing kept a pod from another driver's volume, but none can come now. One of
+	// ours has refused them, so its copy is good also if it does not answer.
+	if marked := m.to.Move != (record.Move{}); marked && (m.foreign() || !m.to.Move.Whole || !m.compared && m.checkSource() == nil) {
 		if err := m.fill(ctx); err != nil {
 			return err
 		}
@@ -164,7 +166,18 @@ func (m *Move) enterTarget(ctx context.Context) error {
 	if err := m.makePV(ctx); err != nil {
 		return err
 	}
-	_, err := m.adm.cluster.BindSaved(ctx, *m.toPV, m.state.Saved)
+	o, err := m.adm.cluster.Reserve(ctx, *m.toPV, m.state.Claim)
+	if err == nil {
+		_, err = m.adm.cluster.BindSaved(ctx, o, m.state.Saved)
+	}
+	if err != nil {
+		return err
+	}
+	entered := m.state
+	entered.Successor = m.to.ID
+	if m.source, err = m.adm.cluster.SetMove(ctx, m.source, entered); err == nil {
+		m.state = entered
+	}
 	return err
 }
 
@@ -175,23 +188,30 @@ func (m *Move) finish(ctx context.Context) error {
 		return err
 	}
 	now, begun := m.adm.load(view, m.state.Claim)
-	if !begun || now.state.Target != m.state.Target || now.toPV == nil {
+	if !begun || now.state.Target != m.state.Target {
 		return problem.InProgress.Errorf("another command has changed the move of claim %s", m.claimText())
 	}
-	if err := m.tell(ctx, m.target(), api.EndMove, api.Move{Holds: now.sourceHolds()}); err != nil {
-		return err
-	}
-	if err := m.adm.cluster.RestorePolicy(ctx, *now.toPV, false); err != nil {
-		return err
-	}
-	if m.foreign() {
-		if err := m.adm.cluster.StopReader(ctx, m.state); err != nil {
+	switch to, _ := m.adm.Find(view, m.state.Successor.String()); {
+	case to.State == Unknown:
+		return to.checkRecorded()
+	case to.checkHasData() != nil || now.toPV == nil:
+		m.adm.Say(fmt.Sprintf("PV %s no longer has its data, so PV %s is kept.", m.state.Target, m.source.Name))
+		m.state.Policy = client.Retain
+	default:
+		if err := m.tell(ctx, to, api.EndMove, api.Move{Holds: now.sourceHolds()}); err != nil {
 			return err
 		}
-		return m.adm.cluster.ClearMove(ctx, now.source, client.Retain)
+		if err := m.adm.cluster.RestorePolicy(ctx, *now.toPV, false); err != nil {
+			return err
+		}
 	}
-	if err := m.tell(ctx, now.from, api.EndMove, api.Move{Target: m.to.ID}); err != nil {
-		return fmt.Errorf("claim %s is on its new volume and can be used, but the old one is not released: %w", m.claimText(), err)
+	if m.foreign() {
+		m.state.Policy, err = client.Retain, m.adm.cluster.StopReader(ctx, m.state)
+	} else if err = m.tell(ctx, now.from, api.EndMove, api.Move{Target: m.state.Successor}); err != nil {
+		err = fmt.Errorf("claim %s can be used, but its old volume is not released: %w", m.claimText(), err)
+	}
+	if err != nil {
+		return err
 	}
 	return m.adm.cluster.ClearMove(ctx, now.source, m.state.Policy)
 }

@@ -33,8 +33,8 @@ func (adm *Admin) cancelMove(ctx context.Context, claim record.Claim, target str
 
 func (m *Move) cancel(ctx context.Context, view View) (err error) {
 	cluster := m.adm.cluster
-	if m.toPV != nil && m.toPV.Phase == client.Bound {
-		return problem.Refused.Errorf("claim %s has its new volume already: finish with `%s`, and then move it back", m.claimText(), m.adm.moveAgain(m.state))
+	if m.entered() || m.toPV != nil && m.toPV.Phase == client.Bound {
+		return problem.Refused.Errorf("claim %s has been given its new volume: finish with `%s`, and then move it back", m.claimText(), m.adm.moveAgain(m.state))
 	}
 	if !m.foreign() {
 		if err := m.checkSource(); err != nil { // so the copy may be all that there is
@@ -45,26 +45,17 @@ func (m *Move) cancel(ctx context.Context, view View) (err error) {
 	if m.source, err = cluster.SetMove(ctx, m.source, m.state); err != nil {
 		return err
 	}
-	kept := true
-	if m.state.Saved != nil {
-		if kept, err = cluster.KeepClaim(ctx, m.state.Claim); err != nil {
-			return err
-		}
+	remake, err := m.turnBack(ctx)
+	if err == nil && m.toPV != nil {
+		err = cluster.Withdraw(ctx, *m.toPV)
 	}
-	if m.toPV != nil && (!m.toPV.Claimed() || len(m.copies(view)) > 0) { // otherwise pods may have written to it
-		if err := cluster.Withdraw(ctx, *m.toPV); err != nil {
-			return err
-		}
-	}
-	if m.foreign() {
+	if err == nil && m.foreign() {
 		err = cluster.StopReader(ctx, m.state)
-	} else {
+	} else if err == nil && m.from.record.Move.Name != "" {
 		err = m.tell(ctx, m.from, api.EndMove, api.Move{})
 	}
-	if err == nil && !kept {
-		if err = m.awaitClaimGone(ctx); err == nil {
-			m.source, err = cluster.BindSaved(ctx, m.source, m.state.Saved)
-		}
+	if err == nil && remake {
+		m.source, err = cluster.BindSaved(ctx, m.source, m.state.Saved)
 	}
 	if err == nil {
 		err = m.discard(ctx, view)
@@ -76,6 +67,30 @@ func (m *Move) cancel(ctx context.Context, view View) (err error) {
 		m.adm.Say(fmt.Sprintf("A copy may be left, as %v. Once that is back, cancel the move again.", partial))
 	}
 	return cluster.ClearMove(ctx, m.source, m.state.Policy)
+}
+
+// turnBack reports whether the claim has to be made again. It then reserves the source before
+// the new PV goes: with neither, a StatefulSet's claim would get a new, empty volume.
+func (m *Move) turnBack(ctx context.Context) (remake bool, err error) {
+	cluster := m.adm.cluster
+	if m.state.Saved == nil {
+		return false, nil
+	}
+	if kept, err := cluster.KeepClaim(ctx, m.state.Claim); kept || err != nil {
+		return false, err
+	}
+	if err := m.awaitClaimGone(ctx); err != nil {
+		return false, err
+	}
+	if remake, err = cluster.CanRemake(ctx, m.source, m.state.Claim); err != nil {
+		return false, err
+	} else if !remake {
+		m.adm.Say(fmt.Sprintf("Claim %s cannot be made again, as its namespace has gone or its name is taken. PV %s is kept with the policy Retain.", m.claimText(), m.source.Name))
+		m.state.Policy = client.Retain
+		return false, nil
+	}
+	m.source, err = cluster.Reserve(ctx, m.source, m.state.Claim)
+	return true, err
 }
 
 // copies are the new volumes that moves of the source have made, and that no pod has had.
@@ -144,8 +159,11 @@ func (j *join) moveFinding(v Volume) (api.Finding, bool) {
 	}
 }
 
-// checkNotMoving refuses the source of a move, whose steps another command would upset.
+// checkNotMoving refuses both volumes of a move that the cluster knows, whose steps another command would upset.
 func (v Volume) checkNotMoving() error {
+	if v.beingFilled {
+		return v.refusal("moving")
+	}
 	if v.Object != nil {
 		if _, moving := v.Object.Move(); moving && v.hasRecord() {
 			return v.refusal("moving")

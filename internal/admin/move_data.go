@@ -24,7 +24,7 @@ func (m *Move) fill(ctx context.Context) error {
 	}
 	if m.to.Move.Whole {
 		err := m.transfer(ctx, from, to, compare)
-		if !errors.Is(err, problem.Conflict) {
+		if m.compared = err == nil; !errors.Is(err, problem.Conflict) {
 			return err
 		}
 		m.adm.Say("The source has changed, so it is copied again: " + err.Error())
@@ -34,7 +34,7 @@ func (m *Move) fill(ctx context.Context) error {
 		return err
 	}
 	err = m.transfer(ctx, from, to, compare)
-	m.to.Move.Whole = err == nil
+	m.to.Move.Whole, m.compared = err == nil, err == nil
 	return err
 }
 

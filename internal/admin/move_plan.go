@@ -28,18 +28,21 @@ type Move struct {
 	// Step, if set, is called as a copy or a comparison begins. It returns who is told of its progress, and of its end.
 	Step func(name string) (progress func(done, total int64), end func(succeeded bool))
 
-	adm     *Admin
-	state   client.MoveState
-	resumed bool
-	source  client.Object
-	from    Volume // zero if the source is another driver's
-	class   client.Class
-	maker   client.Pod     // the controller of the class's pool
-	to      record.Record  // a draft, until the new volume is made
-	toPV    *client.Object // nil until it is made
+	adm      *Admin
+	state    client.MoveState
+	resumed  bool
+	compared bool // by this command, and found equal
+	source   client.Object
+	from     Volume // zero if the source is another driver's
+	class    client.Class
+	maker    client.Pod     // the controller of the class's pool
+	to       record.Record  // a draft, until the new volume is made
+	toPV     *client.Object // nil until it is made
 }
 
 func (m *Move) foreign() bool { return m.source.Handle == "" }
+
+func (m *Move) entered() bool { return !m.state.Successor.IsZero() }
 
 func (m *Move) claimText() string { return m.state.Claim.Namespace + "/" + m.state.Claim.Name }
 
@@ -83,6 +86,9 @@ func (adm *Admin) PlanMove(ctx context.Context, claim record.Claim, to Destinati
 		return nil, err
 	}
 	m, begun := adm.load(view, claim)
+	if m.entered() { // so only the source is left to release
+		return m, m.checkSameMove(to)
+	}
 	if m.class, err = adm.cluster.Class(ctx, to.Class); err != nil {
 		return nil, err
 	}
@@ -109,7 +115,7 @@ func (adm *Admin) PlanMove(ctx context.Context, claim record.Claim, to Destinati
 func (m *Move) checkSameMove(to Destination) error {
 	s, cancel := m.state, m.adm.Command("move", m.claimText(), "--cancel")
 	switch {
-	case s.Cancelled && (m.toPV == nil || m.toPV.Phase != client.Bound):
+	case s.Cancelled && !m.entered() && (m.toPV == nil || m.toPV.Phase != client.Bound):
 		return problem.Refused.Errorf("an earlier move of claim %s is half cancelled: run `%s`", m.claimText(), cancel)
 	case to.Class != s.Class || to.Node != "" && to.Node != s.Node || to.Size > s.Size:
 		return problem.Refused.Errorf("claim %s is already being moved elsewhere: finish that with `%s`, or run `%s`", m.claimText(), m.adm.moveAgain(s), cancel)
@@ -149,7 +155,10 @@ func (m *Move) begin(ctx context.Context, view View, to Destination) error {
 	if m.Done = !m.foreign() && m.source.Class() == to.Class && m.from.Node == m.state.Node; m.Done {
 		return nil
 	}
-	return cmp.Or(m.checkSource(), m.checkIdle(claim))
+	if err := cmp.Or(m.checkSource(), m.checkIdle(claim)); err != nil {
+		return err
+	}
+	return m.adm.cluster.CheckRemake(ctx, claim, m.state)
 }
 
 // sourceNode is the node that the source is local to, or "".
@@ -166,18 +175,19 @@ func (m *Move) sourceNode() string {
 func (m *Move) checkSource() error {
 	if m.foreign() {
 		return m.source.CheckReadable()
-	} else if m.from.ID == "" {
-		return problem.Unavailable.Errorf("nothing is known of PV %s yet: run this again", m.source.Name)
+	} else if len(m.from.twins) > 0 {
+		return m.from.refusal("named-twice")
 	}
-	if err := cmp.Or(m.from.checkRecorded(), m.from.record.CheckReady()); err != nil {
-		return err
+	return m.from.checkHasData()
+}
+
+func (v Volume) checkHasData() error {
+	if v.ID == "" {
+		return problem.Unavailable.Errorf("no pool has told of the volume: run this again")
+	} else if _, missing := v.finding("data-missing"); missing {
+		return v.refusal("data-missing")
 	}
-	for _, code := range []string{"data-missing", "named-twice"} {
-		if _, found := m.from.finding(code); found {
-			return m.from.refusal(code)
-		}
-	}
-	return nil
+	return cmp.Or(v.checkRecorded(), v.record.CheckReady())
 }
 
 func (m *Move) checkIdle(claim client.MovingClaim) error {
@@ -227,6 +237,9 @@ func (m *Move) create(ctx context.Context, op api.Op) (record.Record, error) {
 	if m.from.hasRecord() {
 		r.Move.Ancestors = append(slices.Clone(m.from.record.Ancestors), m.from.record.ID)
 	}
+	if r.Move.Mode == record.Block {
+		r.Move.SectorSize = m.from.record.Device.SectorSize
+	}
 	reply, err := m.adm.Call(ctx, m.maker, r)
 	if err != nil || op == api.Draft {
 		return record.Record{Spec: reply.Drafted.Spec, Size: reply.Drafted.Size}, err
@@ -238,6 +251,9 @@ func (m *Move) create(ctx context.Context, op api.Op) (record.Record, error) {
 
 // Plan says what Run will do.
 func (m *Move) Plan() string {
+	if m.entered() {
+		return fmt.Sprintf("Claim %s was given PV %s, and only the old one is left to release. %s", m.claimText(), m.state.Target, m.Afterwards())
+	}
 	verb, kind, where := "Move", m.to.Spec.Backing, "class "+m.state.Class
 	if m.resumed {
 		verb = "Go on moving"

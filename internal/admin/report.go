@@ -153,13 +153,16 @@ func addPools(r *audit.Report, view View) {
 		r.AddLoss(p.loss)
 	}
 	r.AddPoolEvents(view.poolEvents())
-	if view.reliesOnCopies() && view.copiesErr != nil && !errors.Is(view.copiesErr, problem.NotFound) {
+	if view.lacksCopies() {
 		r.Gaps = append(r.Gaps, view.copiesErr.Error())
 	}
 }
 
-// reliesOnCopies reports whether they are all that is left of some pool.
-func (v View) reliesOnCopies() bool { return len(v.Lost)+len(v.Closed) > 0 }
+// lacksCopies reports whether they could not be searched, though they are all that is left of
+// some pool. A lost pool may never have had any, and a closed one has.
+func (v View) lacksCopies() bool {
+	return v.copiesErr != nil && (len(v.Closed) > 0 || len(v.Lost) > 0 && !errors.Is(v.copiesErr, problem.NotFound))
+}
 
 // poolEvents returns the valid certificates of each sweep, and of the retirements that stand, each once.
 func (v View) poolEvents() (files []audit.File) {

@@ -69,7 +69,11 @@ func (adm *Admin) StopProvisioning(ctx context.Context, p Pool) ([]api.Finding, 
 	if _, err := adm.Call(ctx, p.pod, api.Request{Op: api.Retire, Pool: p.Name}); err != nil {
 		return nil, err
 	}
-	_, left, err := adm.contentsOf(ctx, p, nil)
+	now, left, err := adm.contentsOf(ctx, p, nil)
+	if n := len(now.others); n > 0 {
+		adm.Say(fmt.Sprintf("The root of %s also holds what is no volume, %d in all, such as %q. No sweep reaches that, and the pool's certificate will say so. `%s` scrubs a directory.",
+			p, n, now.others[:min(n, 5)], adm.Command("reclaim", "directory", "PATH", "--claim", "NAMESPACE/NAME")))
+	}
 	return left, err
 }
 
@@ -112,8 +116,8 @@ func (adm *Admin) wayOut(v Volume) api.Finding {
 }
 
 // Retirement returns the certificate that has closed the pool, if one stands and can be no better.
-func (p Pool) Retirement(skipSweep bool) []byte {
-	if c, err := certificate.Parse(p.retirement.Signed); err == nil && p.Retired && (c.Erased() || skipSweep || p.remote) {
+func (p Pool) Retirement() []byte {
+	if c, err := certificate.Parse(p.retirement.Signed); err == nil && p.Retired && c.LeavesNothing() {
 		return p.retirement.Signed
 	}
 	return nil
@@ -140,6 +144,9 @@ func (adm *Admin) Retire(ctx context.Context, p Pool, sweep *SweepOptions) ([]by
 	}
 	if err := adm.copyAll(ctx, p); err != nil {
 		return nil, err
+	}
+	if len(p.others) > 0 {
+		c.MayRemain = append(c.MayRemain, certificate.OtherFiles(len(p.others)))
 	}
 	c.Finished, c.Declared = time.Now().UTC(), p.declared
 	c.ID = certificate.PoolID(c.Kind, p.Identity, c.Finished)

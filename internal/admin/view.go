@@ -60,6 +60,7 @@ type Pool struct {
 	pod           client.Pod
 	installation  string
 	declared      certificate.Declared
+	others        []string // in its root
 	keys          []ed25519.PublicKey
 	certificates  []audit.File // that it has, of those asked for
 	remote        bool
@@ -242,7 +243,7 @@ func (a answer) pools() (pools []Pool) {
 		p := Pool{
 			Name: s.Name, Identity: s.Identity, Server: s.Server, Path: s.Path, Space: s.Space, BackupRetention: s.BackupRetention, Retired: s.Retired,
 			pod: a.pod, installation: a.Installation, remote: s.Remote, hasNFSClients: s.HasNFSClients, err: s.Fault.Err(),
-			declared: s.Declared, certificates: s.Certificates,
+			declared: s.Declared, certificates: s.Certificates, others: s.Others,
 		}
 		if !s.Remote {
 			p.Node = a.Node

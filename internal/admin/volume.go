@@ -62,6 +62,7 @@ type Volume struct {
 	claimsUnknown string         // why claims may lack some
 	damaged       record.Damaged // if its record cannot be read
 	poolUnreached bool           // it has an object, and no driver answered for its pool
+	beingFilled   bool           // it is the new volume of a move that is under way
 	litter        bool           // it is a file among the records that is none
 }
 
@@ -173,15 +174,19 @@ type join struct {
 	damaged   map[string]bool // the identities of pools with an unreadable record that may be any volume's
 	lost      map[string]bool // the ids of records that have no data
 	cutting   map[string]bool // the tokens of copies that a node is making
+	movingTo  map[string]bool // the names of the new volumes of moves
 	volumes   []Volume
 }
 
 func newJoin(adm *Admin, objects []client.Object, kept []audit.File) *join {
 	j := &join{
 		Admin: adm, unmatched: map[string][]client.Object{}, abandoned: map[string]certificate.Certificate{},
-		certified: map[string]bool{}, damaged: map[string]bool{}, lost: map[string]bool{}, cutting: map[string]bool{},
+		certified: map[string]bool{}, damaged: map[string]bool{}, lost: map[string]bool{}, cutting: map[string]bool{}, movingTo: map[string]bool{},
 	}
 	for _, o := range objects {
+		if state, moving := o.Move(); moving {
+			j.movingTo[state.Target] = true
+		}
 		key := cmp.Or(o.Handle, o.UID)
 		j.unmatched[key] = append(j.unmatched[key], o)
 	}
@@ -195,6 +200,7 @@ func newJoin(adm *Admin, objects []client.Object, kept []audit.File) *join {
 func (j *join) add(p Pool, seen api.Pool) {
 	for _, s := range seen.Volumes {
 		v := fromRecord(p, s)
+		v.beingFilled = s.Move.From != "" && j.movingTo[s.Name] && !s.Phase().Deleting()
 		// With no state directory, nothing says which installation is ours.
 		v.ours = s.Installation == p.installation || s.Installation == j.Installation || !j.HasState()
 		key := cmp.Or(s.Foreign.PVUID, v.ID)

@@ -107,6 +107,8 @@ type Certificate struct {
 	Copies    []Copy   `json:"copies,omitempty"`
 	// Successor is the volume that the data was moved to.
 	Successor Copy `json:"successor,omitzero"`
+	// UnusedCopyOf names the PV of which this was a copy, for a move that was given up. That PV may live on.
+	UnusedCopyOf string `json:"unusedCopyOf,omitempty"`
 	// Sweep is how far a sweep of a pool's free space reached.
 	Sweep Sweep `json:"sweep,omitzero"`
 	// BackupRetention repeats the operator's statement; nothing checks it.

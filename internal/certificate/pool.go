@@ -54,7 +54,7 @@ func (s Sweep) String() string {
 
 // OnlyFreeSpace holds for every sweep.
 func OnlyFreeSpace() Caveat {
-	return Caveat{"only-free-space", "Only free space was overwritten, less what is stated as missed. Old data may also lie in blocks that are allocated and not yet written, such as another program's preallocated files, and in a filesystem's own journal and metadata."}
+	return Caveat{"only-free-space", "Only free space was overwritten, less what is stated as missed. Files that were still on the filesystem were not touched. Old data may also lie in blocks that are allocated and not yet written, such as another program's preallocated files, and in a filesystem's own journal and metadata."}
 }
 
 // NotSwept is the caveat of a pool that was retired without a sweep.
@@ -62,12 +62,32 @@ func NotSwept(why string) Caveat {
 	return Caveat{"not-swept", "The pool's free space was not overwritten, so whatever was freed there without a scrub may remain: " + why}
 }
 
+// OtherFiles is the caveat of a pool whose root held more than the driver's own. It names none, as they may be tenants'.
+func OtherFiles(count int) Caveat {
+	return Caveat{"other-files", fmt.Sprintf("Files or directories that were no volumes, %d in all, still lay in the pool's root. They were not erased.", count)}
+}
+
+// SweptWhole reports whether a sweep missed no more than a hundredth of the free space.
+func (c Certificate) SweptWhole() bool {
+	return c.Erased() && c.Sweep.MissedBytes <= c.Sweep.FreeBytes/100
+}
+
+// LeavesNothing reports whether a retirement could be no better.
+func (c Certificate) LeavesNothing() bool { return c.SweptWhole() && !c.says(OtherFiles(0).Code) }
+
 func (c Certificate) poolVerdict() string {
+	swept, retired := "free space overwritten", "retired empty"
+	if !c.SweptWhole() {
+		swept = "free space partly overwritten"
+	}
+	if c.says(OtherFiles(0).Code) {
+		retired = "retired with other files in it"
+	}
 	switch {
 	case c.Kind == KindSweep:
-		return "free space overwritten"
+		return swept
 	case c.Erased():
-		return "retired empty, with its free space overwritten"
+		return retired + ", with its " + swept
 	}
-	return "retired empty, without a sweep"
+	return retired + ", without a sweep"
 }

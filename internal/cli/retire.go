@@ -88,7 +88,7 @@ again after those. Reports then count the pool as closed, and its disk or node c
 			return cmp.Or(render(cmd.OutOrStdout(), *output, left, func() { showFindings(cmd.OutOrStdout(), left) }),
 				problem.Refused.Errorf("%s takes nothing new, and is not empty yet: take out what is listed, and run this again", p))
 		}
-		signed := p.Retirement(*skip)
+		signed := p.Retirement()
 		if signed == nil {
 			signed, err = retire(cmd, adm, p, *yes, *skip, *drained)
 		}
@@ -101,7 +101,7 @@ again after those. Reports then count the pool as closed, and its disk or node c
 }
 
 func retire(cmd *cobra.Command, adm *admin.Admin, p admin.Pool, yes, skip, drained bool) ([]byte, error) {
-	say(cmd, fmt.Sprintf("Nothing is left in %s, and it takes nothing new.", p))
+	say(cmd, fmt.Sprintf("No volume is left in %s, and it takes nothing new.", p))
 	question := "It will be swept, where that is allowed, and certified as closed. " + fillsIt
 	if skip {
 		question = "It will be certified as closed, without a sweep."

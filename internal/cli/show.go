@@ -19,6 +19,7 @@ func ShowCertificate(w io.Writer, c certificate.Certificate) {
 	t.field("Cluster", c.Cluster)
 	t.field("Pool", c.Pool)
 	t.field("Location", c.Location)
+	t.field("Unused copy of", c.UnusedCopyOf)
 	t.field("Imported from", c.ImportedFrom)
 	t.field("Backing", c.Backing)
 	t.field("Node", c.Node)

@@ -68,6 +68,17 @@ func (s *Handle) IdleFiles() (paths []string, err error) {
 	return paths, errors.Join(err, keysErr)
 }
 
+// Others lists what lies in the pool's root beside its own directories.
+func (s *Handle) Others() (names []string, err error) {
+	entries, err := os.ReadDir(s.Root)
+	for _, e := range entries {
+		if name := e.Name(); name != record.StateDir && name != record.DataDir && name != "lost+found" {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
 const retiredFile = "retired.json"
 
 type retirement struct {

@@ -48,7 +48,7 @@ func (r Record) Certificate(poolName string) certificate.Certificate {
 	c := certificate.Certificate{
 		ID: r.ID.String(), Kind: string(r.Kind), Volume: r.Name, Installation: r.Installation,
 		Namespace: r.Claim.Namespace, Claim: r.Claim.Name, ClaimUID: r.Claim.UID,
-		Pool: poolName, Node: s.Node, Backing: r.Spec.Backing, SizeBytes: r.Size, ImportedFrom: r.Imported,
+		Pool: poolName, Node: s.Node, Backing: r.Spec.Backing, SizeBytes: r.Size, ImportedFrom: r.Imported, UnusedCopyOf: r.Move.From,
 		Created: r.Created, Started: s.Started, Finished: s.Updated,
 		Outcome: s.Result.Outcome, Assurance: s.Result.Assurance, Method: s.Result.Method,
 		KeyDestroyed: s.Result.KeyDestroyed, Reason: s.Result.Reason,

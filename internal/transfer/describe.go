@@ -31,7 +31,8 @@ func each(ctx context.Context, dir *walk.Entry, visit func(*walk.Entry) error) e
 		if err != nil {
 			return err
 		}
-		if !e.IsServerSnapshots() && !isEmptyLostAndFound(e) {
+		// On a read-only mount any directory of such a name passes for a server's snapshots, so it must be a mount too.
+		if isSnapshots := e.IsMount() && e.IsServerSnapshots(); !isSnapshots && !isEmptyLostAndFound(e) {
 			if err = e.CheckCopyable(); err == nil {
 				err = visit(e)
 			}

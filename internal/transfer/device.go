@@ -28,6 +28,7 @@ func receiveDevice(ctx context.Context, in *reader, to End) error {
 	}
 	defer f.Close()
 	d := &deviceWriter{End: to, file: f, buffer: make([]byte, chunkSize)}
+	in.zerosUpTo = func(offset int64) error { return d.zeroUpTo(ctx, offset) }
 	err = in.eachRun(func(run extent.Range) error {
 		if run.Offset < d.at || run.End() > in.survey.Bytes {
 			return errGarbled

@@ -45,14 +45,16 @@ func Receive(ctx context.Context, r io.Reader, to End) error {
 }
 
 func checkFits(found survey, to End) error {
-	size, isDevice, err := deviceSize(to.Path)
+	ours, err := surveyDevice(to.Path)
 	switch {
 	case err != nil:
 		return err
-	case isDevice != found.Device:
+	case ours.Device != found.Device:
 		return problem.Invalid.Errorf("a directory and a raw device cannot hold each other's content")
-	case isDevice && size < found.Bytes:
-		return problem.NoSpace.Errorf("the source's device has %d bytes, and the new one %d: pass a larger --size", found.Bytes, size)
+	case ours.SectorSize != found.SectorSize:
+		return problem.Refused.Errorf("the source's device has sectors of %d bytes and the new one of %d, so a partition table or a filesystem on it might not open: name a class whose storage has the same", found.SectorSize, ours.SectorSize)
+	case ours.Device && ours.Bytes < found.Bytes:
+		return problem.NoSpace.Errorf("the source's device has %d bytes, and the new one %d: pass a larger --size", found.Bytes, ours.Bytes)
 	}
 	return nil
 }

@@ -159,7 +159,7 @@ func (s *sender) chunk(ctx context.Context, e *walk.Entry, f *os.File, at, size 
 		return &os.PathError{Op: "read", Path: f.Name(), Err: err}
 	}
 	s.done += int64(len(data))
-	last := frame{Step: stepAlive}
+	last := frame{Step: stepAlive, Offset: at + int64(len(data))}
 	for r := range extent.NonZero(data, at) {
 		run := data[r.Offset-at:][:r.Length]
 		last = frame{Step: stepRun, Offset: r.Offset, Length: r.Length}

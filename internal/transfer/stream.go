@@ -41,7 +41,7 @@ const (
 	stepFile
 	stepRun
 	stepEnd   // of a file's runs, or of a directory's entries
-	stepAlive // so that a long stretch of zeros shows progress
+	stepAlive // a chunk of zeros, which ends at its offset
 	stepFault
 )
 
@@ -65,10 +65,12 @@ type frame struct {
 
 // survey is what a receiver has to know before it takes anything.
 type survey struct {
-	Format  int
-	Device  bool
-	Bytes   int64 // a device's size, or what the files occupy
-	Samples []sample
+	Format int
+	Device bool
+	Bytes  int64 // a device's size, or what the files occupy
+	// SectorSize is a device's. Partition tables and filesystems depend on it.
+	SectorSize int
+	Samples    []sample
 }
 
 // sample is a file that stands for those that ask the same of a filesystem.
@@ -119,6 +121,8 @@ type reader struct {
 	decoder  *gob.Decoder // it reads no further than a frame, as in can unread
 	survey   survey
 	progress func(done, total int64)
+	// zerosUpTo, if set, hears of zeros as they are passed over, so that the stream never stalls for long.
+	zerosUpTo func(offset int64) error
 }
 
 func newReader(r io.Reader, progress func(done, total int64)) (*reader, error) {
@@ -163,6 +167,10 @@ func (s *reader) next() (frame, error) {
 			return f, errGarbled
 		case f.Step != stepAlive:
 			return f, nil
+		case s.zerosUpTo != nil:
+			if err := s.zerosUpTo(min(f.Offset, s.survey.Bytes)); err != nil {
+				return f, err
+			}
 		}
 	}
 }

@@ -9,30 +9,37 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleanslate-csi/cleanslate/internal/linux/walk"
 )
 
 // maxSamples bounds a survey. What it misses still fails the copy or the comparison.
 const maxSamples = 128
 
-// deviceSize returns false for what is no block device.
-func deviceSize(path string) (size int64, isDevice bool, err error) {
+// surveyDevice leaves Device false for what is no block device.
+func surveyDevice(path string) (found survey, err error) {
+	found.Format = format
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().Type() != fs.ModeDevice {
-		return 0, false, err
+		return found, err
 	}
 	f, err := os.Open(path)
 	if err != nil {
-		return 0, true, err
+		return found, err
 	}
 	defer f.Close()
-	size, err = f.Seek(0, io.SeekEnd)
-	return size, true, err
+	found.Device = true
+	if found.Bytes, err = f.Seek(0, io.SeekEnd); err == nil {
+		var size uint32
+		size, err = unix.IoctlGetUint32(int(f.Fd()), unix.BLKSSZGET)
+		found.SectorSize = int(size)
+	}
+	return found, err
 }
 
 func (s *sender) survey(ctx context.Context) (found survey, err error) {
-	found.Format = format
-	if found.Bytes, found.Device, err = deviceSize(s.Path); found.Device || err != nil {
+	if found, err = surveyDevice(s.Path); found.Device || err != nil {
 		return found, err
 	}
 	top, err := walk.Top(s.Path)

@@ -86,6 +86,16 @@ func TestATreeArrivesWithItsHolesOwnersTimesLinksAndAttributes(t *testing.T) {
 	check(t, compare(t, to, from))
 }
 
+func TestADirectoryNamedLikeSnapshotsIsCopiedFromAReadOnlyMount(t *testing.T) {
+	from, to := disk(t, "ext4", 16<<20), t.TempDir()
+	sh(t, from, `mkdir -p .snapshot model/.ckpt; echo one >.snapshot/a; echo two >model/.ckpt/b`)
+	check(t, unix.Mount("", from, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+	check(t, copyTo(t, to, from))
+	if got := sh(t, to, `cat .snapshot/a model/.ckpt/b`); got != "one\ntwo\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAComparisonFindsEachKindOfDifference(t *testing.T) {
 	from, to := awkward(t), disk(t, "ext4", 64<<20)
 	const sameTimes = `; find . -exec touch -h -d '2001-02-03 04:05:06.123456789' {} +`
@@ -153,12 +163,12 @@ func TestAStreamThatBreaksOffIsNeverTakenForWhole(t *testing.T) {
 	check(t, Compare(t.Context(), &hashes, End{Path: to}))
 }
 
-func device(t *testing.T, content []byte) (path, image string) {
+func device(t *testing.T, content []byte, flags ...string) (path, image string) {
 	testenv.NeedLoop(t)
 	testenv.NeedTools(t, "losetup")
 	image = filepath.Join(t.TempDir(), "image")
 	check(t, errors.Join(os.WriteFile(image, content, 0o600), os.Truncate(image, 8<<20)))
-	path = testenv.Run(t, "losetup", "--find", "--show", image)
+	path = testenv.Run(t, "losetup", append(flags, "--find", "--show", image)...)
 	t.Cleanup(func() { testenv.Run(t, "losetup", "--detach", path) })
 	return path, image
 }
@@ -171,6 +181,9 @@ func TestADeviceGetsItsZerosTooAndKeepsItsHoles(t *testing.T) {
 	}
 	from, _ := device(t, content)
 	to, image := device(t, noise)
+	if other, _ := device(t, nil, "--sector-size=4096"); !errors.Is(copyTo(t, other, from), problem.Refused) {
+		t.Error("a device with other sectors was not refused")
+	}
 	if err := compare(t, to, from); !errors.Is(err, problem.Conflict) {
 		t.Errorf("before the copy, the comparison gave %v", err)
 	}

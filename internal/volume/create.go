@@ -25,6 +25,8 @@ type Request struct {
 	// Move makes it the new volume of a move, which will hold the data of Ancestors.
 	Move      record.Move
 	Ancestors []record.ID
+	// SectorSize, if set, is that of the device whose content it takes.
+	SectorSize int
 }
 
 // order is a volume or a snapshot to be made.
@@ -49,6 +51,7 @@ func (l *Lifecycle) Create(ctx context.Context, r Request) (record.Record, error
 		kind: record.KindVolume, name: r.Name,
 		draft: func(ctx context.Context) (rec record.Record, err error) {
 			rec = record.Record{Claim: r.Class.Claim, Spec: spec, AccessModes: accessModes(r.Uses), Move: r.Move, Ancestors: r.Ancestors[max(0, len(r.Ancestors)-maxAncestors):]}
+			rec.Device.SectorSize = r.SectorSize
 			var from record.Record
 			if !r.Source.IsZero() {
 				if from, err = l.source(ctx, handle, r.Source, r.Class.Claim); err != nil {

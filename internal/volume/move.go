@@ -80,7 +80,7 @@ func (l *Lifecycle) EndMove(ctx context.Context, id record.ID, name string, end 
 			if r.Move.Name != name {
 				return nil
 			}
-			return leaveMove(r)
+			return cmp.Or(r.CheckReady(), leaveMove(r))
 		})
 	})
 	return err
@@ -109,12 +109,16 @@ func (l *Lifecycle) SetWhole(ctx context.Context, id record.ID, name string, who
 
 // DiscardMove scrubs the new volume of a move that was given up. No pod has ever had it.
 func (l *Lifecycle) DiscardMove(ctx context.Context, id record.ID, name string) error {
-	r, err := l.Get(ctx, id)
-	if err == nil && r.State == record.Ready {
-		err = l.SetWhole(ctx, id, name, false)
-	} else if err == nil && (r.Move.Name != name || r.Move.From == "") {
-		err = problem.Refused.Errorf("%s is not the new volume of that move", r)
-	}
+	_, err := withVolume(ctx, l, id, func(v *Volume) (struct{}, error) {
+		return struct{}{}, v.update(func(r *record.Record) error {
+			if r.Move.Name != name || r.Move.From == "" {
+				return problem.Refused.Errorf("%s is not the new volume of that move, or no longer", r)
+			}
+			r.Move.Whole = false
+			r.SetHolds(nil) // which it has from its namespace, as its source has
+			return nil
+		})
+	})
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -90,6 +91,7 @@ func TestOnABareAPIServerAMoveKeepsHoldsAndItsPoolIsRetired(t *testing.T) {
 	m := newMover(t)
 	m.carriesHolds()
 	m.comparesAgainBeforeItTrustsACopy()
+	m.isCancelledOnceItsClaimHasGone()
 	m.retires()
 }
 
@@ -131,6 +133,26 @@ func (m *mover) comparesAgainBeforeItTrustsACopy() {
 	c.wantSettled(true)
 }
 
+// Whenever the claim's name is free, some PV must be waiting for it.
+func (m *mover) isCancelledOnceItsClaimHasGone() {
+	const claimDeleted = 10
+	t, c := m.t, m.newClaim()
+	_, _ = c.moveUntil(claimDeleted, func(stop func()) { stop() })
+	rig.Eventually(t, "the claim is gone", func() bool { return c.object().UID == "" })
+	reserved := func(int) {
+		if refs := m.kubectl("get", "pv", "--output=jsonpath={range .items[*]}{.spec.claimRef.name}/{.spec.claimRef.uid},{end}"); c.object().UID == "" && !containsAll(refs, c.claim.Name+"/,") {
+			t.Errorf("no PV waits for the claim: %s", refs)
+		}
+	}
+	m.afterStep.Store(&reserved)
+	rig.Check(t, m.admin().CancelMove(t.Context(), c.claim))
+	m.afterStep.Store(nil)
+	c.wantSettled(false)
+	if !slices.ContainsFunc(m.other.Pool().Certificates(t), func(done certificate.Certificate) bool { return done.UnusedCopyOf == c.from.Name }) {
+		t.Error("no certificate says that it is of an unused copy")
+	}
+}
+
 func (m *mover) retires() {
 	t, ctx, c, adm := m.t, m.t.Context(), m.newClaim(), m.admin()
 	p, err := adm.ReachedPool(ctx, "default", m.Node)
@@ -149,9 +171,10 @@ func (m *mover) retires() {
 	rig.Check(t, c.move(ctx))
 	c.wantSettled(true)
 	m.kubectl("delete", "erasurecertificates", "--all")
+	rig.Check(t, os.Mkdir(filepath.Join(m.PoolDir, "archived-orders"), 0o755))
 	signed, err := adm.Retire(ctx, p, nil)
 	rig.Check(t, err)
-	if closed, err := certificate.Parse(signed); err != nil || closed.Verdict() != "retired empty, without a sweep" {
+	if closed, err := certificate.Parse(signed); err != nil || closed.Verdict() != "retired with other files in it, without a sweep" {
 		t.Fatalf("its certificate is %s", signed)
 	}
 	m.Restart() // which must not open it again

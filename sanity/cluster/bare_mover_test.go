@@ -71,7 +71,7 @@ func newMover(t *testing.T) *mover {
 	rig.Check(t, err)
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	proxy.ModifyResponse = func(r *http.Response) error {
-		if r.Request.Method != http.MethodGet && !strings.Contains(r.Request.URL.Path, "review") {
+		if r.Request.Method != http.MethodGet && !strings.Contains(r.Request.URL.Path, "review") && !r.Request.URL.Query().Has("dryRun") {
 			m.stepped()
 		}
 		return nil

@@ -17,7 +17,7 @@ import (
 // create makes or drafts the new volume of a move, as the provisioner would ask for it.
 func (a *Agent) create(ctx context.Context, r api.Request) (made record.Record, err error) {
 	m := r.Move
-	request := volume.Request{Name: m.Name, Size: volume.Range{Least: m.Size}, Uses: volume.UsesOf(m.Mode, m.AccessModes), Move: m.Move, Ancestors: m.Ancestors}
+	request := volume.Request{Name: m.Name, Size: volume.Range{Least: m.Size}, Uses: volume.UsesOf(m.Mode, m.AccessModes), Move: m.Move, Ancestors: m.Ancestors, SectorSize: m.SectorSize}
 	if request.Class, err = volume.ParseClass(m.Parameters); err != nil {
 		return made, err
 	}
@@ -39,7 +39,9 @@ func (a *Agent) send(ctx context.Context, m api.Move, out io.Writer) error {
 	began := false
 	err := a.life.Lend(ctx, m.Source, m.Name, false, func(ctx context.Context, from transfer.End) error {
 		began = true
-		return sendEnd(ctx, m, out, from)
+		stream, drain := interruptibleTo(ctx, out)
+		defer drain()
+		return sendEnd(ctx, m, stream, from)
 	})
 	if !began {
 		return transfer.Fail(out, err)
@@ -94,6 +96,25 @@ func interruptible(ctx context.Context, in io.Reader) io.ReadCloser {
 	}
 	context.AfterFunc(ctx, func() { r.Close() })
 	return r
+}
+
+// interruptibleTo is interruptible for a sender. drain waits until out has it all, or ctx has ended.
+func interruptibleTo(ctx context.Context, out io.Writer) (_ io.Writer, drain func()) {
+	if w, ok := out.(*io.PipeWriter); ok {
+		stop := context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+		return w, func() { stop() }
+	}
+	r, w := io.Pipe()
+	copied := make(chan struct{})
+	go func() { defer close(copied); _, err := io.Copy(out, r); r.CloseWithError(err) }()
+	context.AfterFunc(ctx, func() { r.Close() })
+	return w, func() {
+		w.Close()
+		select {
+		case <-copied:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // discard waits for a node that is still letting go of the volume.

@@ -97,7 +97,10 @@ func addVolumes(ctx context.Context, s *api.Pool, p *volume.Pool) error {
 }
 
 func withCertificates(s api.Pool, handle *pool.Handle, r api.Request, send func([]audit.File) error) (_ api.Pool, err error) {
-	if s.Retired, err = handle.Retired(); err != nil {
+	if s.Retired, err = handle.Retired(); s.Retired && r.Volumes {
+		s.Others, err = handle.Others()
+	}
+	if err != nil {
 		return s, err
 	}
 	s.HasNFSClients = nfsclient.AnyIn(filepath.Join(handle.Root, record.StateDir))

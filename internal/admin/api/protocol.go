@@ -93,6 +93,7 @@ type Move struct {
 	AccessModes []string          `json:"accessModes,omitempty"`
 	Size        int64             `json:"sizeBytes,omitempty"`
 	Ancestors   []record.ID       `json:"ancestors,omitempty"`
+	SectorSize  int               `json:"sectorSize,omitempty"`
 
 	// Source is for Send, and for a Receive that has both volumes within reach.
 	Source record.ID `json:"source,omitzero"`
@@ -149,8 +150,10 @@ type Pool struct {
 	Unreadable []string         `json:"unreadable,omitempty"`
 	Damaged    []record.Damaged `json:"damaged,omitempty"`
 	Litter     []string         `json:"litter,omitempty"`
-	Strays     []Stray          `json:"strays,omitempty"`
-	Certified  []record.ID      `json:"certified,omitempty"`
+	// Others are the names in the pool's root that are not the driver's. Only a retired pool lists them.
+	Others    []string    `json:"others,omitempty"`
+	Strays    []Stray     `json:"strays,omitempty"`
+	Certified []record.ID `json:"certified,omitempty"`
 
 	Certificates []audit.File        `json:"certificates,omitempty"`
 	Sweeps       []audit.File        `json:"sweeps,omitempty"` // whatever the filter, unless it has names

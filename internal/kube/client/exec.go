@@ -24,7 +24,7 @@ import (
 
 // Call has the agent in a pod do a request.
 func (c *Client) Call(ctx context.Context, p Pod, r api.Request) (api.Reply, error) {
-	return api.Exchange(func(out io.Writer) error { return c.exec(ctx, p, r.Input(), out) }, nil)
+	return api.Exchange(func(out io.Writer) error { return c.exec(ctx, p, r.Input(), out, preferWebSocket) }, nil)
 }
 
 // Stream runs the agent for as long as it takes. A connection to a dead node only
@@ -38,7 +38,7 @@ func (c *Client) Stream(ctx context.Context, p Pod, in io.Reader, out io.Writer)
 		}
 		return false, nil
 	})
-	err := c.exec(watched, p, in, out)
+	err := c.exec(watched, p, in, out, preferSPDY)
 	if err != nil && watched.Err() != nil {
 		return context.Cause(watched)
 	}
@@ -49,7 +49,13 @@ func (p Pod) errDown(why string) error {
 	return problem.Unavailable.Errorf("pod %s/%s is down: %s", p.Namespace, p.Name, why)
 }
 
-func (c *Client) exec(ctx context.Context, p Pod, in io.Reader, out io.Writer) error {
+// preference says which protocol is tried before the other. A WebSocket passes more
+// proxies, but client-go gives one up when its reader has been busy for a minute.
+type preference bool
+
+const preferWebSocket, preferSPDY preference = false, true
+
+func (c *Client) exec(ctx context.Context, p Pod, in io.Reader, out io.Writer, prefer preference) error {
 	if p.Down != "" {
 		return p.errDown(p.Down)
 	}
@@ -67,11 +73,17 @@ func (c *Client) exec(ctx context.Context, p Pod, in io.Reader, out io.Writer) e
 		return err
 	}
 	var denial error // neither protocol's own error keeps the status within reach
-	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+	primary, secondary := webSocket, spdy
+	if prefer == preferSPDY {
+		primary, secondary = spdy, webSocket
+	}
+	executor, err := remotecommand.NewFallbackExecutor(primary, secondary, func(err error) bool {
 		if refusal, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok && apierrors.IsForbidden(refusal.Cause) {
 			denial = refusal.Cause
 		}
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+		// SPDY has no type for a refused upgrade.
+		return prefer == preferSPDY && err != nil && strings.Contains(err.Error(), "unable to upgrade connection") ||
+			httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
 	if err != nil {
 		return err

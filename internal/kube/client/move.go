@@ -1,13 +1,16 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -35,6 +38,8 @@ type MoveState struct {
 	// Saved is set just before the claim is deleted, and is what it is made again from.
 	Saved     *SavedClaim `json:"savedClaim,omitempty"`
 	Cancelled bool        `json:"cancelled,omitempty"`
+	// Successor is set once the claim has the new volume. From then on the source may be stale.
+	Successor record.ID `json:"successor,omitzero"`
 }
 
 // SavedClaim is a claim without what ties it to its volume.
@@ -61,9 +66,13 @@ func (c *Client) SetMove(ctx context.Context, o Object, state MoveState) (Object
 	})
 }
 
-// ClearMove undoes SetMove, and gives the PV a policy.
+// ClearMove undoes SetMove, and gives the PV a policy. One that a cancel has reserved in vain is released again.
 func (c *Client) ClearMove(ctx context.Context, o Object, policy string) error {
+	state, _ := o.Move()
 	_, err := c.changeMove(ctx, o, func(pv *corev1.PersistentVolume) {
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID == "" {
+			ref.UID = types.UID(state.Claim.UID)
+		}
 		delete(pv.Annotations, kube.MoveAnnotation)
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimPolicy(policy)
 	})
@@ -189,31 +198,56 @@ func (c *Client) AwaitClaimGone(ctx context.Context, name record.Claim) error {
 	})
 }
 
-// BindSaved makes a claim again, for this PV. One that someone else has made meanwhile will do.
-func (c *Client) BindSaved(ctx context.Context, o Object, saved *SavedClaim) (Object, error) {
-	name := record.Claim{Namespace: saved.Namespace, Name: saved.Name}
-	now, err := c.MovingClaim(ctx, name)
-	if err != nil {
-		return o, err
-	}
-	// A PV that remembers an earlier claim of that name would not bind.
-	err = retry.OnError(retry.DefaultRetry, func(err error) bool { return errors.Is(err, problem.Conflict) }, func() (err error) {
+// Reserve has a PV wait for the next claim of a name, unless the present one has it.
+func (c *Client) Reserve(ctx context.Context, o Object, name record.Claim) (Object, error) {
+	// The binder may be at the PV too.
+	err := retry.OnError(retry.DefaultRetry, func(err error) bool { return errors.Is(err, problem.Conflict) }, func() (err error) {
 		var there bool
-		if o, there, err = c.Reread(ctx, o); err == nil && !there {
-			return problem.NotFound.Errorf("the PV for claim %s has been deleted", name.Name)
-		} else if err == nil && o.Claimed() && o.Claim.UID != now.UID && (o.Phase == Released || o.Name == saved.Spec.VolumeName) {
+		if o, there, err = c.Reread(ctx, o); err != nil || !there {
+			return cmp.Or(err, problem.NotFound.Errorf("the PV for claim %s has been deleted", name.Name))
+		}
+		now, err := c.MovingClaim(ctx, name.Named()) // after the PV, so it is no older than the claim that has that
+		if err == nil && o.Claimed() && o.Claim.UID != now.UID {
 			o, err = c.change(ctx, o, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef = reservation(name) })
 		}
 		return err
 	})
-	if err != nil {
-		return o, err
+	return o, err
+}
+
+// BindSaved makes a claim again, for a PV that is reserved for it. One that someone else has made meanwhile will do.
+func (c *Client) BindSaved(ctx context.Context, o Object, saved *SavedClaim) (Object, error) {
+	return c.awaitBound(ctx, o, saved.on(o.Name, o.Class()))
+}
+
+func (s *SavedClaim) on(pv, class string) *corev1.PersistentVolumeClaim {
+	claim := s.DeepCopy()
+	if claim.Spec.VolumeName != pv {
+		claim.Spec.VolumeName, claim.Spec.StorageClassName, claim.Spec.VolumeAttributesClassName = pv, &class, nil
 	}
-	claim := saved.DeepCopy()
-	if claim.Spec.VolumeName != o.Name {
-		claim.Spec.VolumeName, claim.Spec.StorageClassName, claim.Spec.VolumeAttributesClassName = o.Name, &o.pv.Spec.StorageClassName, nil
+	return claim
+}
+
+// CheckRemake asks the cluster whether it would admit the claim in another class. A quota
+// that is not about that class has room again once the claim is gone.
+func (c *Client) CheckRemake(ctx context.Context, m MovingClaim, state MoveState) error {
+	_, err := c.core.PersistentVolumeClaims(m.Namespace).Create(ctx, m.Save().on(state.Target, state.Class), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	sameClass := m.claim.Spec.StorageClassName != nil && *m.claim.Spec.StorageClassName == state.Class
+	if apierrors.IsAlreadyExists(err) || overQuota(err) && (sameClass || !strings.Contains(err.Error(), state.Class+".storageclass")) {
+		return nil
 	}
-	return c.awaitBound(ctx, o, claim)
+	return kube.Failed("make claim "+m.Name+" again in class "+state.Class, err)
+}
+
+func overQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
+}
+
+// CanRemake reports whether a claim of this name can still come to the PV: its namespace
+// stays, and no other PV has the name.
+func (c *Client) CanRemake(ctx context.Context, o Object, name record.Claim) (bool, error) {
+	now, err := c.MovingClaim(ctx, name.Named())
+	return c.checkNamespace(ctx, name.Namespace) == nil && (now.PV == "" || now.PV == o.Name), err
 }
 
 // Withdraw removes a PV that is only reserved. It fails if a claim has bound to it since it was read.

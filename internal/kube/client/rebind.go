@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -132,12 +133,14 @@ func (c *Client) Rebind(ctx context.Context, o Object, name record.Claim, in *Ex
 
 // awaitBound makes the claim that a PV is reserved for, unless someone else does.
 func (c *Client) awaitBound(ctx context.Context, o Object, wanted *corev1.PersistentVolumeClaim) (Object, error) {
-	claims := c.core.PersistentVolumeClaims(wanted.Namespace)
+	const quotaLag = 30 * time.Second // until a claim that was just deleted no longer counts
+	claims, began := c.core.PersistentVolumeClaims(wanted.Namespace), time.Now()
 	err := poll(ctx, "claim "+wanted.Name+" to bind", func() (bool, error) {
 		claim, err := claims.Get(ctx, wanted.Name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
-			if _, err = claims.Create(ctx, wanted, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+			if _, err = claims.Create(ctx, wanted, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) ||
+				overQuota(err) && time.Since(began) < quotaLag {
 				err = nil
 			}
 			return false, kube.Failed("create claim "+wanted.Name, err)

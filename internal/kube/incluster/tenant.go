@@ -63,7 +63,7 @@ func notice(e volume.Event) (reason volume.Happening, message string) {
 		return restorable, fmt.Sprintf("The deleted %s is kept until %s. Until then, the cluster's operator can restore it", what, ends.UTC().Format(time.RFC3339))
 	case e.What == volume.DeleteWaits:
 		return restorable, fmt.Sprintf("The deleted %s is kept for now. The cluster's operator can restore it", what)
-	case e.What == volume.Released && !e.Record.Phase().NeverReady():
+	case e.What == volume.Released && !e.Record.Phase().NeverReady() && c.UnusedCopyOf == "":
 		reason = notErased
 		if c.Erased() {
 			reason = erased

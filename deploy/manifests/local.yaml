@@ -105,7 +105,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   - {apiGroups: [cleanslate.io], resources: [erasurecertificates], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}

@@ -146,7 +146,7 @@ func (t *tree) look(e *entry) (err error) {
 		return errMounted
 	case e.Kind() == unix.S_IFDIR:
 		return errChanging
-	case t.fs.network:
+	case t.fs.network && !t.opensNext(e):
 		return e.Examine(unix.AT_STATX_FORCE_SYNC)
 	}
 	return nil
@@ -260,11 +260,23 @@ func (t *tree) open(e *entry, width int) error {
 		e.file.width = width
 		return nil
 	}
-	var fd int
-	if err := e.Force(func() (err error) {
-		fd, err = walk.Reopen(e.FD, unix.O_RDWR)
+	fd, flags := -1, unix.O_RDWR
+	if t.fs.closeToOpen {
+		flags |= unix.O_DIRECT // so the server grants no delegation, which would have to be returned
+	}
+	reopen := func() (err error) {
+		fd, err = walk.Reopen(e.FD, flags)
 		return err
-	}); err != nil {
+	}
+	err := e.Force(reopen)
+	if walk.Denied(err) && t.opensNext(e) { // the cached owner or mode may be out of date
+		if err = e.Examine(unix.AT_STATX_FORCE_SYNC); err == nil && e.Stat.Nlink != 1 {
+			err = errChanging
+		} else if err == nil {
+			err = e.Force(reopen)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	e.Close()
@@ -274,6 +286,9 @@ func (t *tree) open(e *entry, width int) error {
 		return err
 	} else if st.Nlink != 1 {
 		return errChanging
+	}
+	if t.fs.closeToOpen {
+		e.Stat = st
 	}
 	e.file.goDirect(&st)
 	e.file.noteJournalling()
@@ -296,7 +311,7 @@ func (t *tree) planEntry(e *entry, budgeted bool) (err error) {
 	}
 	e.planned, err = e.file.planSmall(&e.Stat)
 	shared := slices.ContainsFunc(e.planned, func(c extent.Range) bool { return c.Shared })
-	e.stepwise = (shared && !budgeted) || len(e.planned) == maxChunks
+	e.stepwise = (shared && !budgeted) || len(e.planned) == maxChunks || t.weight(e) > firstStep
 	return err
 }
 

@@ -2,10 +2,34 @@ package scrub
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cleanslate-csi/cleanslate/internal/linux/mounts"
+	"github.com/cleanslate-csi/cleanslate/internal/linux/walk"
 )
+
+// isNFS4 reports whether fd is known to be on NFS 4 with close-to-open consistency.
+func isNFS4(fd int) bool {
+	st, err := walk.Stat(fd, "", unix.AT_STATX_DONT_SYNC)
+	if err != nil {
+		return false
+	}
+	table, err := mounts.Table()
+	return err == nil && slices.ContainsFunc(table, func(m mounts.Mount) bool {
+		return m.Device == unix.Mkdev(st.Dev_major, st.Dev_minor) && m.FSType == "nfs4" && !slices.Contains(m.Options, "nocto")
+	})
+}
+
+// opensNext reports whether cached attributes show a small, writable file with one name.
+// Its open comes before anything that relies on them, and refreshes them.
+func (t *tree) opensNext(e *entry) bool {
+	st := &e.Stat
+	return t.fs.closeToOpen && t.overwriting && t.recounting == nil &&
+		e.Kind() == unix.S_IFREG && st.Nlink == 1 && st.Mode&0o600 == 0o600 && st.Size > 0 && st.Size <= chunkSize
+}
 
 // claimSillyName handles NFS silly renames: the .nfsXXXX name of a file that was
 // unlinked while open. That can happen to a file that we have just counted, which then

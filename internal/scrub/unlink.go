@@ -48,9 +48,14 @@ func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
 }
 
 func (t *tree) unlinkUnchanged(e *entry) error {
+	freshness := unix.AT_STATX_FORCE_SYNC
+	if t.fs.closeToOpen && e.file != nil {
+		e.close() // whose reply brings the size and the times
+		freshness = unix.AT_STATX_SYNC_AS_STAT
+	}
 	var now unix.Statx_t
 	if err := e.dir.Force(func() (err error) {
-		now, err = walk.Stat(e.dir.FD, e.name, unix.AT_STATX_FORCE_SYNC)
+		now, err = walk.StatChanges(e.dir.FD, e.name, freshness)
 		return err
 	}); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -172,16 +173,19 @@ func (c moving) move(ctx context.Context) error {
 func (c moving) moveUntil(step int, interrupt func(stop func())) (reached bool, err error) {
 	ctx, stop := context.WithCancel(c.t.Context())
 	defer stop()
+	// A stream can take its last step after the move has returned. That one does not count.
+	var once sync.Once
 	after := func(n int) {
 		if n == step {
-			interrupt(stop)
+			once.Do(func() { reached = true; interrupt(stop) })
 		}
 	}
 	c.steps.Store(0)
 	c.afterStep.Store(&after)
 	defer c.afterStep.Store(nil)
 	err = c.move(ctx)
-	return c.steps.Load() >= int64(step), err
+	once.Do(func() {})
+	return reached, err
 }
 
 // wantSettled wants the claim as it was, with its data, on the second node or its first

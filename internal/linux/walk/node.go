@@ -47,6 +47,12 @@ func Stat(fd int, name string, flags int) (unix.Statx_t, error) {
 	return statx(fd, name, flags, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID|unix.STATX_DIOALIGN)
 }
 
+// StatChanges is like Stat, but asks only for what shows that a file was changed or
+// replaced. After a read, NFS would fetch the access time from the server.
+func StatChanges(fd int, name string, flags int) (unix.Statx_t, error) {
+	return statx(fd, name, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK|unix.STATX_SIZE|unix.STATX_MTIME|unix.STATX_CTIME)
+}
+
 func statx(fd int, name string, flags, mask int) (st unix.Statx_t, err error) {
 	flags |= unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT
 	err = RetryEINTR(func() error { return unix.Statx(fd, name, flags, mask, &st) })

@@ -69,6 +69,7 @@ kind: ## Build the image, load it into the kind cluster KIND_CLUSTER, and instal
 
 bench: ## Measure the driver against fio, shred and rm
 	go test -count=1 -v -timeout=2h -tags=bench $(if $(RUN),-run='$(RUN)') ./sanity/bench/
+	$(if $(RUN),,go test -count=1 -v -tags=cluster,bench -run=TestAmongManyPVs ./sanity/cluster/)
 
 soak: ## Run the long model test, with the race detector
 	GOFLAGS="$(GOFLAGS) -race" go test -count=1 -v -timeout=4h -tags=slow ./sanity/model/

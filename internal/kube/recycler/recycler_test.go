@@ -3,6 +3,7 @@ package recycler
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -110,6 +111,28 @@ func TestRecyclerScrubsOnlyAnEndedTenancy(t *testing.T) {
 				t.Errorf("scrubbed: %v, handed on: %v; want both %v", asked, freed, c.want)
 			}
 		})
+	}
+}
+
+func TestRecyclerListsANamespacesPodsOnceWhileItWaitsForOne(t *testing.T) {
+	client := fake.NewClientset(optedIn(), podStarted(time.Now()))
+	r, err := New(incluster.New(t.Context(), client, "cleanslate"), "nas", pools, t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range 10 {
+		if _, err := r.ended(t.Context(), optedIn()); !errors.Is(err, volume.ErrWaiting) {
+			t.Fatalf("with its pod there: %v", err)
+		}
+	}
+	if err := client.CoreV1().Pods("tenant").Delete(t.Context(), "db", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := r.ended(t.Context(), optedIn()); err != nil {
+		t.Errorf("with its pod gone: %v", err)
+	}
+	if lists := slices.DeleteFunc(client.Actions(), func(a clienttesting.Action) bool { return !a.Matches("list", "pods") }); len(lists) != 1 {
+		t.Errorf("it listed the pods %d times", len(lists))
 	}
 }
 

@@ -100,9 +100,13 @@ func checkRoom(vg lvm.Group, size int64) error {
 
 // zeroRest is only for a volume that no tenant has had yet.
 func zeroRest(ctx context.Context, v *volume.Volume, f *os.File, size int64) error {
+	var o scrub.Options
+	if pace := v.Pool.Pace(); v.Move.Name != "" || !v.Source.IsZero() { // a pod waits for a new volume
+		o.Throttle, o.ThrottleRead = pace.Writes, pace.Reads
+	}
 	for from := v.Device.Cleared; from < size; from += zeroStep {
 		length := min(zeroStep, size-from)
-		if err := scrub.Zero(ctx, f, from, length, scrub.Options{}); err != nil {
+		if err := scrub.Zero(ctx, f, from, length, o); err != nil {
 			return err
 		}
 		if err := v.NoteDevice(func(d *record.Device) { d.Cleared = from + length }); err != nil {

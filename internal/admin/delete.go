@@ -128,14 +128,9 @@ func (adm *Admin) PlanDelete(ctx context.Context, s Selection, now bool) (Batch,
 }
 
 func (adm *Admin) hasCertificate(ctx context.Context, name string) bool {
-	f := audit.Filter{Names: []string{name}}
-	if view, _ := adm.Certificates(ctx, f); len(view.Certificates) > 0 {
-		return true
-	}
-	f.Names = nil
-	f.Namespace, f.Claim = adm.asClaim(name)
-	view, _ := adm.Certificates(ctx, f)
-	return f.Claim != "" && len(view.Certificates) > 0
+	namespace, claim := adm.asClaim(name)
+	found, _ := adm.certificatesCalled(ctx, name, audit.Filter{Namespace: namespace, Claim: claim})
+	return len(found) > 0
 }
 
 func (adm *Admin) certificateOf(ctx context.Context, v Volume) ([]byte, error) {

@@ -163,16 +163,9 @@ func recyclePolicy(adm *Admin, o client.Object) api.Finding {
 }
 
 func (adm *Admin) explainGone(ctx context.Context, view View, name string, asClaim audit.Filter) (found []api.Finding, err error) {
-	var all []certificate.Certificate
-	for _, f := range []audit.Filter{{Names: []string{name}}, asClaim} {
-		if byName := len(f.Names) > 0; len(all) > 0 || byName && strings.Contains(name, "/") && asClaim.Namespace != "" || !byName && f.Claim == "" {
-			continue
-		}
-		gone, err := adm.Certificates(ctx, f)
-		if err != nil {
-			return nil, err
-		}
-		all, _ = audit.Read(gone.Certificates)
+	all, err := adm.certificatesCalled(ctx, name, asClaim)
+	if err != nil {
+		return nil, err
 	}
 	for _, c := range all {
 		level, verdict := api.OK, c.Verdict()

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -100,4 +101,26 @@ func (adm *Admin) OnNode(view View, node string) (View, error) {
 	view.Volumes = slices.DeleteFunc(view.Volumes, func(v Volume) bool { return v.Node != node })
 	view.objects = slices.DeleteFunc(view.objects, func(o client.Object) bool { return !o.On(node) })
 	return view, nil
+}
+
+// certificatesCalled returns the readable certificates of a volume with that name or id,
+// and of that claim. Only a search by claim has to read them all.
+func (adm *Admin) certificatesCalled(ctx context.Context, name string, asClaim audit.Filter) ([]certificate.Certificate, error) {
+	var files []audit.File
+	if !strings.Contains(name, "/") || asClaim.Namespace == "" {
+		view, err := adm.Certificates(ctx, audit.Filter{Names: []string{name}})
+		if err != nil {
+			return nil, err
+		}
+		files = slices.DeleteFunc(view.Certificates, func(f audit.File) bool { return !f.Answers(name) })
+	}
+	if asClaim.Claim != "" && (len(files) == 0 || !record.IsUniqueName(name)) {
+		view, err := adm.Certificates(ctx, asClaim)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, slices.DeleteFunc(view.Certificates, func(f audit.File) bool { return !asClaim.Picks(f) || f.Answers(name) })...)
+	}
+	all, _ := audit.Read(files)
+	return all, nil
 }

@@ -126,7 +126,7 @@ func (adm *Admin) Certificates(ctx context.Context, f audit.Filter) (View, error
 	if adm.noPools != nil {
 		return adm.copiesAlone(ctx, f)
 	}
-	if len(f.Names) > 0 {
+	if len(f.Names) > 0 && !slices.ContainsFunc(f.Names, func(name string) bool { return !record.IsUniqueName(name) }) {
 		// Most ids show their volume's name, which spares the agents reading the rest.
 		view, err := adm.ask(ctx, api.Request{Op: api.Survey, Certificates: &f, ByFileName: true})
 		if err != nil || !slices.ContainsFunc(f.Names, func(name string) bool {

@@ -69,6 +69,15 @@ func IDsOf(names []string) func(id string) bool {
 	return func(id string) bool { return wanted[id] || len(id) > keyEnd && wanted[id[keyStart:keyEnd]] }
 }
 
+var generatedName = regexp.MustCompile(`-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// IsUniqueName reports whether name is an id, or ends in a UID as Kubernetes' generated
+// names do. A name that someone chose may also be a claim's, or a recycled PV's.
+func IsUniqueName(name string) bool {
+	_, err := ParseID(name)
+	return err == nil || generatedName.MatchString(name)
+}
+
 func (id ID) String() string {
 	if id.IsZero() {
 		return ""

@@ -1,7 +1,10 @@
 package scrub
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,6 +32,28 @@ func (t *tree) opensNext(e *entry) bool {
 	st := &e.Stat
 	return t.fs.closeToOpen && t.overwriting && t.recounting == nil &&
 		e.Kind() == unix.S_IFREG && st.Nlink == 1 && st.Mode&0o600 == 0o600 && st.Size > 0 && st.Size <= chunkSize
+}
+
+// refreshDirectories makes the client look names up again if another has changed their
+// directory: a close does not tell that its file was replaced. From here on, the reply to
+// each of our own unlinks does the same.
+func (t *tree) refreshDirectories(ctx context.Context, entries []*entry) error {
+	if !t.fs.closeToOpen {
+		return nil
+	}
+	opened := map[*directory]bool{}
+	for _, e := range entries {
+		if e.file != nil {
+			opened[e.dir] = true
+		}
+	}
+	dirs := slices.Collect(maps.Keys(opened))
+	return t.each(ctx, len(dirs), fileWidth, func(_ context.Context, i int) error {
+		if _, err := walk.Stat(dirs[i].FD, "", unix.AT_STATX_FORCE_SYNC); err != nil && !errors.Is(err, unix.ESTALE) {
+			return fmt.Errorf("examine %q: %w", dirs[i].path(""), err)
+		}
+		return nil
+	})
 }
 
 // claimSillyName handles NFS silly renames: the .nfsXXXX name of a file that was

@@ -13,6 +13,9 @@ import (
 
 // unlinkAll unlinks the entries that are still as they were seen.
 func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
+	if err := t.refreshDirectories(ctx, entries); err != nil {
+		return err
+	}
 	if err := t.all(ctx, interleave(entries), func(_ context.Context, e *entry) error {
 		e.err = t.unlinkUnchanged(e)
 		return nil

@@ -73,6 +73,8 @@ func (p *Pool) Statuses(ctx context.Context, ids []record.ID) ([]record.Status, 
 			}
 			if s, err := handle.status(id.Key()); err == nil && s.ID == id {
 				found = append(found, s)
+			} else if err != nil && !errors.Is(err, errNoRecord) {
+				return nil, err
 			}
 		}
 		return found, nil

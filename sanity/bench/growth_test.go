@@ -82,7 +82,10 @@ func TestManyPublished(t *testing.T) {
 
 func TestManyCertificates(t *testing.T) {
 	d := localDriver(t)
-	c := d.MustDelete(t, d.MustCreate(t, rig.Directory.With("csi.storage.k8s.io/pvc/namespace", "shop").With("csi.storage.k8s.io/pvc/name", "db"), 0))
+	kind := rig.Directory.With("csi.storage.k8s.io/pvc/namespace", "shop").With("csi.storage.k8s.io/pvc/name", "db")
+	v, err := d.Create(rig.Context(t), rig.Request{Kind: kind, Name: "pvc-5db434ff-7f25-43e9-bbde-019d6347e13a"})
+	rig.Check(t, err)
+	c := d.MustDelete(t, v)
 	key, err := certificate.KeyFile(filepath.Join(d.StateDir, "signing-key.pem")).Load()
 	rig.Check(t, err)
 	have := 1

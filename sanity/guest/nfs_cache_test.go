@@ -31,6 +31,7 @@ func TestAScrubSeesWhatAnotherNFSClientDid(t *testing.T) {
 			}
 			t.Cleanup(func() { rig.Check(t, syscall.Unmount(mount, 0)) })
 			t.Run("after the read-back", func(t *testing.T) { writeBeforeTheUnlink(t, cachedFile(t, mount, export, "written-"+version)) })
+			t.Run("in its place", func(t *testing.T) { replaceBeforeTheUnlink(t, cachedFile(t, mount, export, "replaced-"+version)) })
 			t.Run("before the scrub", func(t *testing.T) { growAndLink(t, mount, export, version) })
 		})
 	}
@@ -90,6 +91,27 @@ func writeBeforeTheUnlink(t *testing.T, c cached) {
 	}})
 	if !written {
 		t.Error("no checkpoint counted the file")
+	}
+}
+
+func replaceBeforeTheUnlink(t *testing.T, c cached) {
+	other, err := os.Create(filepath.Join(c.onServer, "../../other"))
+	rig.Check(t, err)
+	defer other.Close()
+	canary, replaced := rig.Random(4096), false
+	_, err = other.Write(canary)
+	rig.Check(t, errors.Join(err, other.Chown(1000, 1000)))
+	_, err = scrub.Tree(t.Context(), c.dir, scrub.Options{Save: func(cp record.Checkpoint) error {
+		if len(cp.Counted) == 0 || replaced {
+			return nil
+		}
+		replaced = true
+		return os.Rename(other.Name(), c.onServer)
+	}})
+	rig.Check(t, err)
+	left := make([]byte, len(canary))
+	if _, err := other.ReadAt(left, 0); err != nil || !replaced || bytes.Equal(left, canary) {
+		t.Errorf("the file that took its place was not overwritten: %v", err)
 	}
 }
 

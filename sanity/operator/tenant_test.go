@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -70,4 +71,17 @@ func TestAClassOptsOutOfTheDriversGracePeriodOnlyWithNone(t *testing.T) {
 	if c := s.MustDelete(t, s.claim("shop", "scratch", "gracePeriod", "none")); c.Grace.CutShort {
 		t.Errorf("the certificate says %+v", c.Grace)
 	}
+}
+
+func TestADamagedCertificateVouchesForNoName(t *testing.T) {
+	s := start(t, rig.Options{})
+	damaged, gone, kept := s.claim("shop", "old"), s.claim("shop", "logs"), s.claim("shop", "db")
+	s.MustDelete(t, damaged)
+	s.MustDelete(t, gone)
+	rig.Check(t, os.Truncate(s.Pool().CertificatePath(damaged.ID), 10))
+	for _, typo := range []string{"shop/bd", "bd", "pvc-00000000-0000-0000-0000-000000000000"} {
+		want(t, s.Run(t, "delete", kept.Name, typo, "--yes"), notFound, typo)
+	}
+	s.wantIntact(kept)
+	want(t, s.Run(t, "delete", kept.Name, gone.Name, "shop/logs", "--yes"), 0, "it has its certificate")
 }

@@ -55,6 +55,60 @@ func TestClaimsMoveBetweenEveryKindOfPoolAndFromAnotherDriver(t *testing.T) {
 	})
 }
 
+// One claim is on its way from the node that dies, and one on its way to it.
+func TestAMoveOutlastsAPowerCutOfEitherNode(t *testing.T) {
+	x := newBareTenant(t)
+	x.install(standardValues, "--set=local.scrub.bytesPerSecond=512Ki")
+	leaving, coming := claim{name: "leaving", class: localImageClass, size: "8Mi", block: true}, claim{name: "coming", class: localImageClass, size: "8Mi", block: true}
+	onA, onB := x.startPod("on-a", x.A, leaving), x.runPod("on-b", x.B, coming)
+	onA.waitRunning()
+	left, came, old := onA.fill(), onB.fill(), x.allBound(leaving, coming)
+	onA.stop()
+	onB.stop()
+
+	moves := [][]string{
+		{"move", "leaving", "--to-class", localImageClass, "--to-node", x.B.Name, "--yes"},
+		{"move", "coming", "--to-class", localImageClass, "--to-node", x.A.Name, "--yes"},
+	}
+	failed := make(chan error, len(moves))
+	for _, args := range moves {
+		go func() {
+			out, err := x.Command(x.ctx, x.pluginPath(), append(args, "--namespace", x.namespace)...).CombinedOutput()
+			t.Logf("%s", out)
+			failed <- err
+		}()
+	}
+	const lent = `find /var/lib/cleanslate/state -path '*/moves/*' -prune -print | wc -l`
+	x.eventually("both copies are under way", func() error {
+		if n := x.must(x.A.Shell(x.ctx, lent)); n != "2" {
+			return fmt.Errorf("%s volumes are open", n)
+		}
+		return nil
+	})
+	x.mend(x.A)
+	x.check(x.A.Kill(x.ctx))
+	for range moves {
+		if <-failed == nil {
+			t.Error("a move ended well without its node")
+		}
+	}
+
+	x.check(x.A.Start(x.ctx))
+	x.eventually("the pools are reached", func() error { return x.Command(x.ctx, x.pluginPath(), "certificates", "list").Run() })
+	for _, args := range moves {
+		x.operate(0, saying("is now on PV"), args...)
+	}
+	onA, onB = x.startPod("now-on-a", x.A, coming), x.runPod("now-on-b", x.B, leaving)
+	onA.waitRunning()
+	onA.wantChecksums(came)
+	onB.wantChecksums(left)
+	x.waitGone(old...)
+	x.wantScrubbed(old...)
+	if volumes := x.operateOK("volumes"); strings.Count(volumes, "pvc-") != len(moves) {
+		t.Errorf("the tenant has\n%s", volumes)
+	}
+}
+
 func TestANodeIsEmptiedAndRetiredAsThePageSays(t *testing.T) {
 	const pool, disk, freed = kube.LocalPool + "/old", kube.LocalPool + "/old.img", "freed-by-its-tenant-before-then"
 	x := newBareTenant(t)

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -135,9 +136,16 @@ func (m *mover) comparesAgainBeforeItTrustsACopy() {
 
 // Whenever the claim's name is free, some PV must be waiting for it.
 func (m *mover) isCancelledOnceItsClaimHasGone() {
-	const claimDeleted = 10
 	t, c := m.t, m.newClaim()
-	_, _ = c.moveUntil(claimDeleted, func(stop func()) { stop() })
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	onceDeleted := func(int) {
+		if claim := c.object(); claim.UID == "" || claim.DeletionTimestamp != nil {
+			stop()
+		}
+	}
+	m.afterStep.Store(&onceDeleted)
+	_ = c.move(ctx)
 	rig.Eventually(t, "the claim is gone", func() bool { return c.object().UID == "" })
 	reserved := func(int) {
 		if refs := m.kubectl("get", "pv", "--output=jsonpath={range .items[*]}{.spec.claimRef.name}/{.spec.claimRef.uid},{end}"); c.object().UID == "" && !containsAll(refs, c.claim.Name+"/,") {

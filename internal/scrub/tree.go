@@ -78,6 +78,7 @@ func (r *run) empty(ctx context.Context, dir *os.File, overwriting bool) error {
 	if err != nil {
 		return err
 	}
+	root.CloseToOpen = r.fs.closeToOpen
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return err

@@ -32,7 +32,7 @@ func TestAScrubSeesWhatAnotherNFSClientDid(t *testing.T) {
 			t.Cleanup(func() { rig.Check(t, syscall.Unmount(mount, 0)) })
 			t.Run("after the read-back", func(t *testing.T) { writeBeforeTheUnlink(t, cachedFile(t, mount, export, "written-"+version)) })
 			t.Run("in its place", func(t *testing.T) { replaceBeforeTheUnlink(t, cachedFile(t, mount, export, "replaced-"+version)) })
-			t.Run("before the scrub", func(t *testing.T) { growAndLink(t, mount, export, version) })
+			t.Run("before the scrub", func(t *testing.T) { changeWhatIsCached(t, mount, export, version) })
 		})
 	}
 }
@@ -115,10 +115,23 @@ func replaceBeforeTheUnlink(t *testing.T, c cached) {
 	}
 }
 
-func growAndLink(t *testing.T, mount string, export *lab.Export, version string) {
+func changeWhatIsCached(t *testing.T, mount string, export *lab.Export, version string) {
 	c, canary := cachedFile(t, mount, export, "grown-"+version), rig.Random(4096)
 	c.write(t, canary, 4096)
 	rig.Check(t, os.Chown(c.onServer, 1001, 1001))
+	c.wantOverwritten(t, canary, scrub.Options{})
+
+	c = cachedFile(t, mount, export, "renamed-"+version)
+	c.write(t, canary, 0)
+	rig.Check(t, os.Rename(c.onServer, c.onServer+"2"))
+	c.onServer += "2"
+	c.wantOverwritten(t, canary, scrub.Options{})
+
+	c = cachedFile(t, mount, export, "emptied-"+version)
+	rig.Check(t, os.Rename(c.onServer, filepath.Join(export.Dir, "aside")))
+	_, err := scrub.Survey(t.Context(), c.dir, scrub.Options{}) // which caches an empty listing
+	rig.Check(t, errors.Join(err, os.Rename(filepath.Join(export.Dir, "aside"), c.onServer)))
+	c.write(t, canary, 0)
 	c.wantOverwritten(t, canary, scrub.Options{})
 
 	c = cachedFile(t, mount, export, "linked-"+version)

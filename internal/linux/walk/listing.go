@@ -17,7 +17,7 @@ type Listing struct {
 
 // List opens the directory n through access, which is n.Try or n.Force.
 func (n *Node) List(access func(func() error) error) (*Listing, error) {
-	if n.Network {
+	if n.Network && !n.CloseToOpen {
 		// Fresh attributes make the client drop a listing that is out of date.
 		if _, err := Stat(n.FD, "", unix.AT_STATX_FORCE_SYNC); err != nil {
 			return nil, err

@@ -30,6 +30,8 @@ type Node struct {
 	// Network tunes Try, List and Freeze for a network filesystem. Borrow sets
 	// it and children inherit it. An Entry leaves it unset.
 	Network bool
+	// CloseToOpen says that opening a directory refreshes it. Children inherit it.
+	CloseToOpen bool
 }
 
 // RetryEINTR repeats a call that a signal interrupted, as happens on NFS and FUSE.
@@ -118,7 +120,7 @@ func (n *Node) Examine(flags int) (err error) {
 // Child looks up name through access, which is n.Try or n.Force. It asks no
 // server for attributes, because the child may be a mount that hangs.
 func (n *Node) Child(name string, access func(func() error) error) (*Node, error) {
-	c := &Node{Network: n.Network}
+	c := &Node{Network: n.Network, CloseToOpen: n.CloseToOpen}
 	if err := access(func() (err error) {
 		c.FD, err = openAt(n.FD, name, unix.O_PATH|unix.O_NOFOLLOW)
 		return err

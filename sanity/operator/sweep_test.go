@@ -112,6 +112,7 @@ func TestASweepKeepsCreatesAndPublishesOutAndAKillGivesTheRoomBack(t *testing.T)
 	room := freeBytes(t, disk.Dir)
 	sweep, err := rig.Exec(append([]string{rig.Binary(t), "pools", "sweep", "pool", "--yes"}, s.PoolArgs()...), io.Discard)
 	rig.Check(t, err)
+	defer sweep.Signal(os.Kill) //nolint:errcheck // it has ended already, unless the test fails
 	rig.Eventually(t, "the sweep has taken room", func() bool { return freeBytes(t, disk.Dir) < room/2 })
 	_, err = s.Create(rig.Context(t), rig.Request{Kind: rig.Directory})
 	rig.WantCode(t, err, codes.Unavailable, "being swept")

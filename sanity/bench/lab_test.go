@@ -39,6 +39,8 @@ func TestGuest(t *testing.T) {
 		rerunInGuest(t)
 		return
 	}
+	// As in a container. The guest's own limit would cut a scrub's batches to a sixteenth.
+	rig.Check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 19, Max: 1 << 19}))
 	server, err := lab.StartLocalNFS(t.Context(), lab.NFSOptions{})
 	lab.Require(t, err)
 	export, err := server.Export(t.Context(), lab.ExportOptions{Size: 4 * rig.GiB})

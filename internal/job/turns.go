@@ -7,59 +7,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 // timeSlice is how long a job runs before it looks whether another should.
 const timeSlice = 250 * time.Millisecond
-
-// Limits bounds how many long jobs run at once, and how fast they write and read.
-type Limits struct {
-	concurrency int
-	// Each has the whole rate, so that a read-back does not halve the writes. They are nil if there is no limit.
-	writes, reads *rate.Limiter
-
-	mu     sync.Mutex
-	groups map[string]*turns
-}
-
-// NewLimits takes a rate of 0 for none.
-func NewLimits(concurrency int, bytesPerSecond int64) *Limits {
-	l := &Limits{concurrency: max(concurrency, 1), groups: map[string]*turns{}}
-	if bytesPerSecond > 0 {
-		burst := int(max(bytesPerSecond/20, 64<<10))
-		l.writes, l.reads = rate.NewLimiter(rate.Limit(bytesPerSecond), burst), rate.NewLimiter(rate.Limit(bytesPerSecond), burst)
-	}
-	return l
-}
-
-// Write waits for the rate to allow a write, for work that takes no turns.
-func (l *Limits) Write(ctx context.Context, bytes int) error {
-	return spend(ctx, l.writes, bytes, context.Context.Err)
-}
-
-// Read is Write for reads.
-func (l *Limits) Read(ctx context.Context, bytes int) error {
-	return spend(ctx, l.reads, bytes, context.Context.Err)
-}
-
-// spend calls between before each wait and after the last. At a low rate, one write takes many.
-func spend(ctx context.Context, limiter *rate.Limiter, bytes int, between func(context.Context) error) error {
-	for {
-		if err := between(ctx); err != nil {
-			return err
-		}
-		if limiter == nil || bytes == 0 {
-			return ctx.Err()
-		}
-		n := min(bytes, limiter.Burst())
-		if err := limiter.WaitN(ctx, n); err != nil {
-			return err
-		}
-		bytes -= n
-	}
-}
 
 // turns are those of one group. The job that has run least goes next, so a short
 // one does not wait behind a long one.
@@ -103,12 +54,12 @@ func (t *Turn) Wait(ctx context.Context) error { return t.Throttle(ctx, 0) }
 
 // Throttle waits for the job's turn, and for the rate to allow a write.
 func (t *Turn) Throttle(ctx context.Context, bytes int) error {
-	return spend(ctx, t.limits.writes, bytes, t.take)
+	return t.limits.write(ctx, bytes, t.take)
 }
 
 // ThrottleRead is Throttle for reads.
 func (t *Turn) ThrottleRead(ctx context.Context, bytes int) error {
-	return spend(ctx, t.limits.reads, bytes, t.take)
+	return t.limits.read(ctx, bytes, t.take)
 }
 
 func (t *Turn) take(ctx context.Context) error {

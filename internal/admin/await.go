@@ -35,10 +35,12 @@ func (adm *Admin) await(ctx context.Context, volumes []Volume) error {
 			surveyed = time.Now()
 			volumes = slices.DeleteFunc(volumes, func(before Volume) bool {
 				v, known := now[before.ID]
-				if known {
-					stuck = append(stuck, adm.stuck(before, v, time.Since(began)))
+				if !known {
+					return false
 				}
-				return known && stuck[len(stuck)-1] != nil
+				why := adm.stuck(before, v, time.Since(began))
+				stuck = append(stuck, why)
+				return why != nil
 			})
 		}
 		if ctx.Err() != nil {

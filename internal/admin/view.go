@@ -126,17 +126,24 @@ func (adm *Admin) Certificates(ctx context.Context, f audit.Filter) (View, error
 	if adm.noPools != nil {
 		return adm.copiesAlone(ctx, f)
 	}
-	if len(f.Names) > 0 && !slices.ContainsFunc(f.Names, func(name string) bool { return !record.IsUniqueName(name) }) {
+	mayBeShared := func(name string) bool { return !record.IsUniqueName(name) }
+	if len(f.Names) > 0 && !slices.ContainsFunc(f.Names, mayBeShared) {
 		// Most ids show their volume's name, which spares the agents reading the rest.
 		view, err := adm.ask(ctx, api.Request{Op: api.Survey, Certificates: &f, ByFileName: true})
-		if err != nil || !slices.ContainsFunc(f.Names, func(name string) bool {
-			_, notAnID := record.ParseID(name)
-			return notAnID != nil && !slices.ContainsFunc(view.Certificates, func(file audit.File) bool { return file.Answers(name) && record.IDsOf([]string{name})(file.ID) })
-		}) {
+		if err != nil || !slices.ContainsFunc(f.Names, view.needsFullSearch) {
 			return view, err
 		}
 	}
 	return adm.survey(ctx, false, &f)
+}
+
+// needsFullSearch reports whether a search by file name may have missed a name's certificates.
+func (v View) needsFullSearch(name string) bool {
+	if _, err := record.ParseID(name); err == nil {
+		return false
+	}
+	showsName := record.IDsOf([]string{name})
+	return !slices.ContainsFunc(v.Certificates, func(f audit.File) bool { return showsName(f.ID) && f.Answers(name) })
 }
 
 func (adm *Admin) survey(ctx context.Context, volumes bool, f *audit.Filter) (View, error) {

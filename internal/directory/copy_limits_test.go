@@ -106,7 +106,7 @@ func TestACopyOfAFileWithTheMostLinksHasThemAll(t *testing.T) {
 		check(t, os.Link(from.Path()+"/0", from.Path()+"/"+strconv.Itoa(i)))
 	}
 	check(t, New().Copy(t.Context(), to, from, nil))
-	if got := shell(t, to.Path(), "stat -c %h 0"); got != fmt.Sprintln(most) {
+	if got := testenv.Shell(t, to.Path(), "stat -c %h 0"); got != fmt.Sprintln(most) {
 		t.Errorf("the copy has %s links", got)
 	}
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/linux/mounts"
 	"github.com/cleanslate-csi/cleanslate/internal/linux/walk"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
+	"github.com/cleanslate-csi/cleanslate/internal/testenv"
 )
 
 func TestACopyEqualsItsSource(t *testing.T) {
 	handle := ext4Site(t)
 	from, to := created(t, handle, 1), created(t, handle, 2)
-	shell(t, from.Path(), `
+	testenv.Shell(t, from.Path(), `
 		mkdir -p a/b .snapshot; head -c 3000000 /dev/urandom >a/big; ln a/big a/b/link; echo x >"$(printf 'odd\377')"
 		truncate -s 64M sparse; echo end >>sparse; truncate -s 128M sparse; echo mine >.snapshot/file
 		ln -s /nowhere symlink; ln symlink symlink2; mkfifo fifo; mknod null c 1 3
@@ -28,14 +29,14 @@ func TestACopyEqualsItsSource(t *testing.T) {
 	for path, name := range attributes {
 		check(t, unix.Lsetxattr(filepath.Join(from.Path(), path), name, []byte(long), 0))
 	}
-	shell(t, from.Path(), "find . -exec touch -h -d '2001-02-03 04:05:06.789' {} +")
+	testenv.Shell(t, from.Path(), "find . -exec touch -h -d '2001-02-03 04:05:06.789' {} +")
 	check(t, New().Copy(t.Context(), to, from, nil))
 
 	const describe = `find . -exec stat -c '%N %F %a %u:%g %h %s %y %t:%T' {} + | sort; find . -type f -exec cksum {} + | sort`
-	if got, want := shell(t, to.Path(), describe), shell(t, from.Path(), describe); got != want {
+	if got, want := testenv.Shell(t, to.Path(), describe), testenv.Shell(t, from.Path(), describe); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
-	shell(t, to.Path(), `test a/big -ef a/b/link; test "$(stat -c %b sparse)" -le 16`)
+	testenv.Shell(t, to.Path(), `test a/big -ef a/b/link; test "$(stat -c %b sparse)" -le 16`)
 	for path, name := range attributes {
 		value := make([]byte, len(long))
 		if _, err := unix.Lgetxattr(filepath.Join(to.Path(), path), name, value); err != nil || string(value) != long {
@@ -58,7 +59,7 @@ func TestACopyOfSeveralBatchesOfFilesIsWholeAndLeavesNoneOpen(t *testing.T) {
 		t.Errorf("open before: %s, and after: %s", before, after)
 	}
 	const describe = `stat -c '%n %a %y' *; cksum *`
-	if shell(t, to.Path(), describe) != shell(t, from.Path(), describe) {
+	if testenv.Shell(t, to.Path(), describe) != testenv.Shell(t, from.Path(), describe) {
 		t.Error("the copy differs from its source")
 	}
 }
@@ -75,7 +76,7 @@ func TestACopyThatCannotBeTrueIsRefused(t *testing.T) {
 	if err := New().Copy(t.Context(), created(t, handle, 5), mounted, nil); !errors.Is(err, problem.Refused) {
 		t.Errorf("a mount: got %v", err)
 	}
-	shell(t, large.Path(), "head -c 16000000 /dev/urandom >file")
+	testenv.Shell(t, large.Path(), "head -c 16000000 /dev/urandom >file")
 	if err := New().Copy(t.Context(), created(t, handle, 6), large, nil); !errors.Is(err, problem.NoSpace) {
 		t.Errorf("too large: got %v", err)
 	}

@@ -20,11 +20,11 @@ import (
 func TestAPublishedDirectoryHasItsModeAndItsFiles(t *testing.T) {
 	testenv.NeedRoot(t)
 	v, target := created(t, newSite(t, t.TempDir()), 1), filepath.Join(t.TempDir(), "target")
-	shell(t, v.Path(), "echo kept >file")
+	testenv.Shell(t, v.Path(), "echo kept >file")
 	check(t, New().Create(t.Context(), v))
 	check(t, New().Mount(t.Context(), v, nil, volume.Target{Path: target, ReadOnly: true, Flags: []string{"noexec"}}))
 	defer func() { check(t, mounts.Unmount(t.Context(), target)) }()
-	if got := shell(t, target, "stat -c %a .; cat file; test ! -w ."); got != "2777\nkept\n" {
+	if got := testenv.Shell(t, target, "stat -c %a .; cat file; test ! -w ."); got != "2777\nkept\n" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -46,7 +46,7 @@ func TestAMissingDirectoryIsReportedAndNotMadeAgain(t *testing.T) {
 
 func TestASymlinkInAVolumesPlaceIsNeverFollowed(t *testing.T) {
 	v, outside := newVolume(t, newSite(t, t.TempDir()), 1), t.TempDir()
-	shell(t, outside, "echo kept >file")
+	testenv.Shell(t, outside, "echo kept >file")
 	check(t, os.Symlink(outside, v.Path()))
 	_, _, scrubbed := New().Erase(t.Context(), v, nil, scrub.Options{})
 	for _, err := range []error{scrubbed, New().Create(t.Context(), v), New().Mount(t.Context(), v, nil, volume.Target{})} {
@@ -54,24 +54,24 @@ func TestASymlinkInAVolumesPlaceIsNeverFollowed(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
-	if got := shell(t, outside, "cat file"); got != "kept\n" {
+	if got := testenv.Shell(t, outside, "cat file"); got != "kept\n" {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestFreeLeavesWhatWasWrittenAfterTheScrub(t *testing.T) {
 	b, v := New(), created(t, newSite(t, t.TempDir()), 1)
-	shell(t, v.Path(), "mkdir .snapshot; echo one >.snapshot/file")
+	testenv.Shell(t, v.Path(), "mkdir .snapshot; echo one >.snapshot/file")
 	r, c, err := b.Erase(t.Context(), v, nil, scrub.Options{})
 	if err != nil || r.Outcome != certificate.Scrubbed || c.Files != 1 || len(r.MayRemain) < 2 {
 		t.Fatalf("got %+v, %+v, %v", r, c, err)
 	}
-	shell(t, v.Pool.DataDir(), "cd .scrub_*; mkdir .snapshot; echo late >.snapshot/file")
+	testenv.Shell(t, v.Pool.DataDir(), "cd .scrub_*; mkdir .snapshot; echo late >.snapshot/file")
 	if err := b.Free(t.Context(), v); !errors.Is(err, volume.ErrNotEmpty) {
 		t.Fatalf("got %v", err)
 	}
 	check(t, b.Create(t.Context(), v))
-	shell(t, v.Path(), "echo restored >file")
+	testenv.Shell(t, v.Path(), "echo restored >file")
 	if _, c, err = b.Erase(t.Context(), v, nil, scrub.Options{From: c}); err != nil || c.Files != 3 {
 		t.Fatalf("got %+v, %v", c, err)
 	}
@@ -104,10 +104,10 @@ func TestNoexecInAnExportsOptionsStaysUnlessTheClassLiftsIt(t *testing.T) {
 
 func TestUsageIsNotWalkedForEachCall(t *testing.T) {
 	b, v := &backing{}, created(t, newSite(t, t.TempDir()), 1)
-	shell(t, v.Path(), "head -c 2097152 /dev/urandom >a; ln a b; ln -s / c")
+	testenv.Shell(t, v.Path(), "head -c 2097152 /dev/urandom >a; ln a b; ln -s / c")
 	_, first := b.meter.gauge(v)
 	<-first.done
-	shell(t, v.Path(), "touch d")
+	testenv.Shell(t, v.Path(), "touch d")
 	u, err := b.Usage(t.Context(), v, v.Path())
 	if err != nil || u.Total != v.Size || u.Used < 2<<20 || u.Used > 3<<20 || u.Available != 0 || u.UsedInodes != 4 || b.meter.gauges[v.ID].scan != nil {
 		t.Errorf("got %+v, %v", u, err)

@@ -3,7 +3,6 @@ package directory
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -44,17 +43,6 @@ func created(t *testing.T, handle *pool.Handle, n int) *volume.Volume {
 	v := newVolume(t, handle, n)
 	check(t, New().Create(t.Context(), v))
 	return v
-}
-
-func shell(t *testing.T, dir, script string) string {
-	t.Helper()
-	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
 }
 
 func names(t *testing.T, dir string) string {

@@ -3,7 +3,6 @@ package recycle
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -33,17 +32,6 @@ func newVolume(t *testing.T, handle *pool.Handle, n int) *volume.Volume {
 		ID: id, Name: "pvc", NameOnDisk: "pvc_" + id.Token(), Size: 1 << 20,
 		Spec: record.Spec{Mode: record.Filesystem, Erase: record.EraseOverwrite, Permissions: 0o2777},
 	}}
-}
-
-func shell(t *testing.T, dir, script string) string {
-	t.Helper()
-	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
 }
 
 func names(t *testing.T, dir string) string {

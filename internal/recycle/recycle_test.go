@@ -17,6 +17,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 	"github.com/cleanslate-csi/cleanslate/internal/scrub"
+	"github.com/cleanslate-csi/cleanslate/internal/testenv"
 	"github.com/cleanslate-csi/cleanslate/internal/volume"
 )
 
@@ -24,7 +25,7 @@ func foreign(t *testing.T, script string) *volume.Volume {
 	v := newVolume(t, newSite(t, t.TempDir()), 1)
 	v.Foreign.Path = filepath.Join(t.TempDir(), "pv")
 	check(t, os.Mkdir(v.Foreign.Path, 0o750))
-	shell(t, v.Foreign.Path, script)
+	testenv.Shell(t, v.Foreign.Path, script)
 	var root unix.Stat_t
 	check(t, unix.Stat(v.Foreign.Path, &root))
 	v.Scrub.RootMode = uint16(root.Mode) // as there is no stored record to note it in
@@ -47,7 +48,7 @@ func TestRecyclingKeepsOnlyTheRoot(t *testing.T) {
 		t.Fatalf("got %+v, %+v, %v", r, c, err)
 	}
 	check(t, errors.Join(e.Free(t.Context(), v), e.Free(t.Context(), v)))
-	if got := shell(t, v.Foreign.Path, "ls -A; stat -c %a ."); got != "2750\n" {
+	if got := testenv.Shell(t, v.Foreign.Path, "ls -A; stat -c %a ."); got != "2750\n" {
 		t.Errorf("got %q", got)
 	}
 	v.Foreign.RemoveRoot = true
@@ -81,10 +82,10 @@ func TestARootThatAnInterruptedGatheringOpenedUpGetsItsModeBack(t *testing.T) {
 	if _, err := recycle(interrupted{recycler(new(error)), killed}); !errors.Is(err, killed) {
 		t.Fatalf("got %v", err)
 	}
-	shell(t, at.Path, "chmod 00777 .") // as a move under root_squash leaves it, if it is killed
+	testenv.Shell(t, at.Path, "chmod 00777 .") // as a move under root_squash leaves it, if it is killed
 	_, err := recycle(recycler(new(error)))
 	check(t, err)
-	if got := shell(t, at.Path, "ls -A; stat -c %a ."); got != "2750\n" {
+	if got := testenv.Shell(t, at.Path, "ls -A; stat -c %a ."); got != "2750\n" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -96,8 +97,8 @@ func TestInvariant1AnOldCertificateDoesNotHandOnAPVThatHoldsDataAgain(t *testing
 	first, err := recycle(e)
 	check(t, err)
 	released = errors.New("claimed again")
-	shell(t, at.Path, "echo new >file")
-	if _, err := recycle(e); !errors.Is(err, released) || shell(t, at.Path, "cat file; rm file") != "new\n" {
+	testenv.Shell(t, at.Path, "echo new >file")
+	if _, err := recycle(e); !errors.Is(err, released) || testenv.Shell(t, at.Path, "cat file; rm file") != "new\n" {
 		t.Fatalf("with a new tenant: %v", err)
 	}
 	released = nil
@@ -106,7 +107,7 @@ func TestInvariant1AnOldCertificateDoesNotHandOnAPVThatHoldsDataAgain(t *testing
 	}
 	private := ".cleanslate-scrub_" + first.ID[len(first.ID)-12:]
 	for _, restore := range []string{"echo 1 >a; echo 2 >b", "mkdir " + private + "; cd " + private + "; echo 1 >a; echo 2 >b"} {
-		shell(t, at.Path, restore)
+		testenv.Shell(t, at.Path, restore)
 		if c, err := recycle(e); err != nil || c.FilesVerified != 2 || names(t, at.Path) != "" {
 			t.Fatalf("after %q: %+v, %v, and it holds %q", restore, c, err, names(t, at.Path))
 		}
@@ -156,7 +157,7 @@ func TestAnOldScrubNeverTouchesANewTenantsFiles(t *testing.T) {
 	if err := e.Free(t.Context(), v); !errors.Is(err, volume.ErrNotEmpty) {
 		t.Errorf("free, were the file the old tenant's: got %v", err)
 	}
-	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew" {
+	if got := testenv.Shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -192,7 +193,7 @@ func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
 		if _, _, err := recycler(new(error)).Erase(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, problem.Refused) {
 			t.Fatalf("%s: got %v", name, err)
 		}
-		if got := shell(t, base, "cat a/cleanslate-volumes/v/file"); got != "kept\n" {
+		if got := testenv.Shell(t, base, "cat a/cleanslate-volumes/v/file"); got != "kept\n" {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
@@ -200,11 +201,11 @@ func TestAPathThatMeetsAPoolIsNotRecycled(t *testing.T) {
 
 func TestAnInterruptedScrubEmptiesItsFolderAfterThePVHasMovedOn(t *testing.T) {
 	v, claimed := foreign(t, "echo new >file"), errors.New("claimed again")
-	shell(t, v.Foreign.Path, "mkdir "+privateDir(v)+"; echo old >"+privateDir(v)+"/file")
+	testenv.Shell(t, v.Foreign.Path, "mkdir "+privateDir(v)+"; echo old >"+privateDir(v)+"/file")
 	if _, c, err := recycler(&claimed).Erase(t.Context(), v, nil, scrub.Options{}); !errors.Is(err, claimed) || c.Files != 1 {
 		t.Errorf("got %+v, %v", c, err)
 	}
-	if got := shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew\n" {
+	if got := testenv.Shell(t, v.Foreign.Path, "ls -A; cat file"); got != "file\nnew\n" {
 		t.Errorf("got %q", got)
 	}
 }

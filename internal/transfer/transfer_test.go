@@ -7,7 +7,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,17 +22,6 @@ func check(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func sh(t *testing.T, dir, script string) string {
-	t.Helper()
-	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
 }
 
 func copyTo(t *testing.T, to, from string) error {
@@ -55,26 +43,26 @@ func disk(t *testing.T, fsType string, size int64, mkfs ...string) string {
 // awkward makes a tree with a file of each kind.
 func awkward(t *testing.T) string {
 	dir := disk(t, "ext4", 64<<20)
-	sh(t, dir, `mkdir -p a/b closed; head -c 3000000 /dev/urandom >a/data; echo text >a/b/small; : >empty
+	testenv.Shell(t, dir, `mkdir -p a/b closed; head -c 3000000 /dev/urandom >a/data; echo text >a/b/small; : >empty
 		truncate -s 8G sparse; echo middle | dd of=sparse bs=1 seek=5000000000 conv=notrunc status=none
 		ln a/data a/b/link; ln a/data closed/link; ln -s ../nowhere a/symlink; mkfifo fifo; mknod null c 1 3
 		echo odd >"$(printf 'new\nline \377')"; echo x >closed/secret
 		chown -hR 999:998 a closed; chmod 4750 a/data; chmod 2770 a; chmod 0 closed/secret closed; chown 7:8 .; chmod 750 .`)
 	check(t, unix.Setxattr(filepath.Join(dir, "a/data"), "user.note", []byte("kept\x00"), 0))
 	check(t, unix.Setxattr(filepath.Join(dir, "a"), "trusted.note", nil, 0))
-	sh(t, dir, `find . -exec touch -h -d '2001-02-03 04:05:06.123456789' {} +`)
+	testenv.Shell(t, dir, `find . -exec touch -h -d '2001-02-03 04:05:06.123456789' {} +`)
 	return dir
 }
 
 // listing is what find, and not this package, says of a tree.
 func listing(t *testing.T, dir string) string {
-	return sh(t, dir, `find . -name lost+found -prune -o -type d -printf '%p %M %U:%G %T@\n' -o -printf '%p %M %U:%G %T@ %s %n %l\n' | sort
+	return testenv.Shell(t, dir, `find . -name lost+found -prune -o -type d -printf '%p %M %U:%G %T@\n' -o -printf '%p %M %U:%G %T@ %s %n %l\n' | sort
 		md5sum a/data a/b/small closed/secret; stat -c %t:%T null; dd if=sparse bs=1 skip=5000000000 count=7 status=none`)
 }
 
 func TestATreeArrivesWithItsHolesOwnersTimesLinksAndAttributes(t *testing.T) {
 	from, to := awkward(t), disk(t, "xfs", 320<<20)
-	sh(t, to, `mkdir a; echo from an earlier attempt >a/old`)
+	testenv.Shell(t, to, `mkdir a; echo from an earlier attempt >a/old`)
 	check(t, copyTo(t, to, from))
 	if got, want := listing(t, to), listing(t, from); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
@@ -88,10 +76,10 @@ func TestATreeArrivesWithItsHolesOwnersTimesLinksAndAttributes(t *testing.T) {
 
 func TestADirectoryNamedLikeSnapshotsIsCopiedFromAReadOnlyMount(t *testing.T) {
 	from, to := disk(t, "ext4", 16<<20), t.TempDir()
-	sh(t, from, `mkdir -p .snapshot model/.ckpt; echo one >.snapshot/a; echo two >model/.ckpt/b`)
+	testenv.Shell(t, from, `mkdir -p .snapshot model/.ckpt; echo one >.snapshot/a; echo two >model/.ckpt/b`)
 	check(t, unix.Mount("", from, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	check(t, copyTo(t, to, from))
-	if got := sh(t, to, `cat .snapshot/a model/.ckpt/b`); got != "one\ntwo\n" {
+	if got := testenv.Shell(t, to, `cat .snapshot/a model/.ckpt/b`); got != "one\ntwo\n" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -115,7 +103,7 @@ func TestAComparisonFindsEachKindOfDifference(t *testing.T) {
 		"":                                                                                 "its extended attributes",
 	} {
 		check(t, copyTo(t, to, from))
-		if sh(t, to, change); change == "" {
+		if testenv.Shell(t, to, change); change == "" {
 			check(t, unix.Removexattr(filepath.Join(to, "a"), "trusted.note"))
 		}
 		if err := compare(t, to, from); !errors.Is(err, problem.Conflict) || !strings.Contains(err.Error(), want) {
@@ -134,11 +122,11 @@ func TestWhatCannotBeKeptIsRefusedBeforeAnyData(t *testing.T) {
 		if !errors.Is(err, problem.Refused) && !errors.Is(err, problem.NoSpace) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal with %q", err, want)
 		}
-		if data := sh(t, to, `find . -type f -size +0`); data != "" {
+		if data := testenv.Shell(t, to, `find . -type f -size +0`); data != "" {
 			t.Errorf("it took %s", data)
 		}
 	}
-	sh(t, from, `chattr +a empty`)
+	testenv.Shell(t, from, `chattr +a empty`)
 	if err := copyTo(t, t.TempDir(), from); !errors.Is(err, problem.Refused) || !strings.Contains(err.Error(), "append-only") {
 		t.Errorf("an append-only file gave %v", err)
 	}
@@ -146,7 +134,7 @@ func TestWhatCannotBeKeptIsRefusedBeforeAnyData(t *testing.T) {
 
 func TestAStreamThatBreaksOffIsNeverTakenForWhole(t *testing.T) {
 	from, to := t.TempDir(), t.TempDir()
-	sh(t, from, `mkdir d; echo one >d/file; echo two >last`)
+	testenv.Shell(t, from, `mkdir d; echo one >d/file; echo two >last`)
 	var data, hashes bytes.Buffer
 	check(t, errors.Join(Send(t.Context(), &data, End{Path: from}), SendHashes(t.Context(), &hashes, End{Path: from})))
 	for n := data.Len() - 1; n > 0; n -= 37 {

@@ -51,6 +51,7 @@ func (f serveFlags) wire(ctx context.Context, role pool.Role) (w assembly, err e
 		return w, err
 	}
 	w.options.Grace, w.options.Version, w.options.KubeletDir = f.gracePeriod, cli.Version(version), f.kubeletDir
+	w.options.ControllerOnly = f.role == "controller"
 	if w.cluster != nil {
 		w.options.BeforeDelete, w.options.Orders, w.options.Identify = w.cluster.BeforeDelete, w.cluster.Orders, w.cluster.Identify
 		w.options.ClaimAt, w.options.ReleasedAt, w.options.PodsOf = w.cluster.ClaimAtTarget, w.cluster.ReleasedAt, w.cluster.PodsOf

@@ -53,13 +53,22 @@ func (adm *Admin) selectVolumes(ctx context.Context, s Selection, find func(View
 		return b, nil
 	}
 	for _, v := range b.view.Volumes {
-		// Another installation's tenant may have the same name. A cut's store ends with its copy.
-		if v.Namespace == s.Namespace && (!v.hasRecord() || v.checkOurs() == nil && v.record.StoreOf() == "") {
+		// Another installation's tenant may have the same name.
+		if v.Namespace == s.Namespace && (!v.hasRecord() || v.checkOurs() == nil && !b.view.endsWithItsCopy(v)) {
 			b.Steps = append(b.Steps, Step{Volume: v})
 		}
 	}
 	b.gaps = b.view.Partial()
 	return b, nil
+}
+
+// endsWithItsCopy reports whether v is a cut's store that the delete of its copy scrubs.
+// The baseline release ends a copy, or makes it ready, and leaves the store.
+func (view View) endsWithItsCopy(v Volume) bool {
+	token := v.record.StoreOf()
+	return token != "" && slices.ContainsFunc(view.Volumes, func(c Volume) bool {
+		return c.hasRecord() && c.record.ID.Token() == token && c.record.Phase().NeverReady()
+	})
 }
 
 func (b *Batch) judge(decide func(Volume) (passed string, refusal error)) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"github.com/cleanslate-csi/cleanslate/internal/record"
 )
 
-// stalled is how long a scrub may go without a checkpoint before we say so.
+// stalled is how long a scrub or a copy may go without a sign of life before we say so.
 const stalled = 5 * time.Minute
 
 func when(t time.Time) string { return t.UTC().Format(time.RFC3339) }
@@ -44,9 +45,9 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 	switch s := v.Scrub; {
 	case v.record.HalfImported():
 		add(api.Warning.Found("half-imported", "its import was interrupted, and it may hold the only copy of %s", v.record.Imported).Then("`%s` finishes it", j.importAgain(v)))
-	case v.record.Cutting():
+	case beingCopied(v.record, now):
 		add(api.Waiting.Found("copying", "node %s is copying it from a published volume", v.record.Cut.Node).Then("wait; `%s` gives it up", remove))
-	case v.record.State == record.Creating && j.cutting[v.record.StoreOf()]:
+	case v.record.State == record.Creating && beingCopied(j.copies[v.record.StoreOf()], now):
 		add(api.Waiting.Found("copying", "it keeps what a pod overwrites during a copy").Then("wait; it is scrubbed when that copy ends"))
 	case v.record.State == record.Creating:
 		add(api.Warning.Found("half-made", "it has been in the making since %s", when(v.Created)).Then("if nothing waits for it any more, `%s` scrubs it", remove))
@@ -90,6 +91,12 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 		found = append(found, j.afterItsClaim(v, len(found) > 0)...)
 	}
 	return found
+}
+
+// beingCopied reports whether a node is at work on a cut. Only a repeated request ends
+// one that has failed or stopped, and none may come.
+func beingCopied(r record.Record, now time.Time) bool {
+	return r.Cutting() && r.Cut.Failure == "" && now.Sub(cmp.Or(r.Cut.Heard, r.Created)) <= stalled
 }
 
 func (j *join) importAgain(v Volume) string {

@@ -49,5 +49,6 @@ const (
 	CutNoLinear     CutAbility = "no-linear"
 	CutNoModule     CutAbility = "no-dm-snapshot"
 	CutUnpublished  CutAbility = "unpublished"
+	CutOtherProcess CutAbility = "other-process"
 	CutUnanswered   CutAbility = "unanswered"
 )

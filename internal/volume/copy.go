@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"time"
 
+	"github.com/cleanslate-csi/cleanslate/internal/display"
 	"github.com/cleanslate-csi/cleanslate/internal/job"
 	"github.com/cleanslate-csi/cleanslate/internal/pool"
 	"github.com/cleanslate-csi/cleanslate/internal/problem"
@@ -135,6 +137,9 @@ func (l *Lifecycle) buildCopy(ctx context.Context, v *Volume, b Backing, c Snaps
 	if err := errors.Join(v.claimSpace(ctx, v.spaceToCopy(from), 0), v.updateAncestors(nowHolds)); err != nil {
 		return false, err
 	}
+	if _, err := v.freeAfterCopy(from); err != nil {
+		return false, err
+	}
 	if err = b.Create(ctx, v); err == nil {
 		err = b.Copy(ctx, v, from, locked)
 	}
@@ -158,6 +163,21 @@ func (v *Volume) spaceToCopy(from *Volume) int64 {
 		return v.Pool.written(from.ID, sparse.File(from))
 	}
 	return v.Size
+}
+
+// freeAfterCopy is what an image's copy leaves of the pool's real space. Overcommit admits
+// more than there is, and a copy that cannot fit would fill the pool under its tenants.
+func (v *Volume) freeAfterCopy(from *Volume) (int64, error) {
+	sparse, ok := ability[Sparse](v)
+	if !ok {
+		return math.MaxInt64, nil
+	}
+	_, free, err := v.Pool.Handle.Space()
+	need := v.Pool.written(from.ID, sparse.File(from))
+	if err == nil && free < need {
+		err = problem.NoSpace.Errorf("a copy of %s takes %s, and pool %s has %s free: delete volumes or add space", from, display.Bytes(need), v.Pool.Name, display.Bytes(free))
+	}
+	return free - need, err
 }
 
 func checkCopyable(to, from *Volume) error {

@@ -25,7 +25,11 @@ func cutAbility(stack *devstack.Stack) record.CutAbility {
 // publisher returns the node that has a volume, and whether it can cut it.
 func (l *Lifecycle) publisher(v *Volume) (node string, _ record.CutAbility) {
 	if !v.Pool.Remote {
-		if stack, err := devstack.Find(v.ID.Token()); err == nil {
+		stack, err := devstack.Find(v.ID.Token())
+		if err == nil && l.o.ControllerOnly && len(stack.Targets) > 0 {
+			// The node's process could undo a cut that it does not know of, and the copy would not show it.
+			return l.o.Node, record.CutOtherProcess
+		} else if err == nil {
 			return l.o.Node, cutAbility(stack)
 		}
 	} else if holders := v.entry.Holders(); len(holders) == 1 {
@@ -45,6 +49,8 @@ func (l *Lifecycle) whyNoCut(v *Volume) string {
 		return fmt.Sprintf("node %s has no dm-snapshot (run `modprobe dm-snapshot` there, and then restart the pod)", node)
 	case record.CutOlderRelease, record.CutNoLinear:
 		return "it was mounted by an older release, or before its node had dm-snapshot (restart the pod)"
+	case record.CutOtherProcess:
+		return "another process has published it (serve a local pool with --role local)"
 	case record.CutUnanswered:
 		return fmt.Sprintf("node %s did not answer (check that the driver runs there, in this release)", node)
 	}

@@ -31,14 +31,11 @@ func (v *Volume) storeSize(ctx context.Context, from *Volume, unreserved int64) 
 	if err != nil {
 		return 0, err
 	}
-	if v.Pool.tenantsCanFill() { // overcommit promises more than there is
-		_, free, err := v.Pool.Handle.Space()
-		if err != nil {
-			return 0, err
-		}
-		room = min(room, free)
+	free, err := v.freeAfterCopy(from)
+	if err != nil {
+		return 0, err
 	}
-	size := min(from.Size+unit, (room-unreserved)/2) / unit * unit // a unit more covers a LUKS header
+	size := min(from.Size+unit, min(room-unreserved, free)/2) / unit * unit // a unit more covers a LUKS header
 	if size < unit {
 		return 0, problem.NoSpace.Errorf("pool %s has room for a copy of %s, but not %s more for what its pod overwrites meanwhile: delete volumes or add space",
 			v.Pool.Name, from, display.Bytes(2*unit))

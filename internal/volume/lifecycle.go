@@ -98,6 +98,8 @@ type Options struct {
 	PodsOf func(record.Claim) []string
 	// Observe, if set, must not block.
 	Observe func(Event)
+	// ControllerOnly says that another process publishes volumes, even those of a local pool.
+	ControllerOnly bool
 	// UnpublishOnLostLock is for a node that has no kubelet to do it.
 	UnpublishOnLostLock bool
 }

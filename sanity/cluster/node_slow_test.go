@@ -163,18 +163,6 @@ func TestDeleteFreesADiskThatADirectoryHasFilled(t *testing.T) {
 	}
 }
 
-func TestBoundPVThatIsDeletedFirstStaysUntilItsCertificate(t *testing.T) {
-	t.Parallel()
-	x := newTenant(t)
-	c := claim{name: "data", class: slowClass}
-	pv := x.bindWithoutPod(c)
-	x.putOnServer(x.dataPath(c), "2M")
-	x.kubectl("delete", "pv", pv.Name, "--wait=false")
-	x.deleteClaims(c)
-	x.waitGone(pv)
-	x.wantScrubbed(pv)
-}
-
 func TestNoScrubWhileASecondPVNamesTheVolume(t *testing.T) {
 	t.Parallel()
 	x := newTenant(t)

@@ -185,6 +185,18 @@ func TestDynamicPVNeverGoesBeforeItsCertificate(t *testing.T) {
 	newTenant(t).deleteEight(lightWriter)
 }
 
+func TestBoundPVThatIsDeletedFirstStaysUntilItsCertificate(t *testing.T) {
+	t.Parallel()
+	x := newTenant(t)
+	c := claim{name: "data", class: slowClass}
+	pv := x.bindWithoutPod(c)
+	x.putOnServer(x.dataPath(c), "2M")
+	x.kubectl("delete", "pv", pv.Name, "--wait=false")
+	x.deleteClaims(c)
+	x.waitGone(pv)
+	x.wantScrubbed(pv)
+}
+
 func (x *tenant) deleteEight(use func(*tenant, []claim)) {
 	claims := eightClaims(slowClass, "64Mi")
 	use(x, claims)

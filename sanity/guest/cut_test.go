@@ -293,11 +293,64 @@ func TestAPoolThatFillsFailsTheSnapshotAndNotTheTenant(t *testing.T) {
 	c.interrupted(rig.Block, func(v rig.Volume, target string, _ *csi.Snapshot, release func()) {
 		filler := filepath.Join(c.PoolDir, "filler")
 		sh(t, `for size in 1024 64 4 1; do while fallocate -o "$(stat -c %s "$1" 2>/dev/null || echo 0)" -l ${size}M "$1" 2>/dev/null; do :; done; done`, filler)
-		rig.Check(t, rig.WriteAt(target, canaries(2*rig.MiB), 2*rig.MiB)) // blocks that the image has
-		release()
-		c.wantFailedForGood("snapshot", v, "the cut was lost")
+		c.wantLostTo(v, target, canaries(2*rig.MiB), release) // in blocks that the image has
 		rig.Check(t, os.Remove(filler))
 	})
+}
+
+func TestAStoreThatOverflowsFailsTheSnapshotAndNotTheTenant(t *testing.T) {
+	c := newCutter(t, "lvm")
+	v := c.MustCreate(t, rig.Block, 16*rig.MiB)
+	target := c.MustPublish(t, v)
+	// That leaves six extents of 4 MiB: four for the copy, and of the other two, one for the store.
+	sh(t, `lvcreate --yes --name filler --zero n --extents $(($(vgs --noheadings --options vg_free_count lab) - 6)) lab`)
+	reached, release := c.hold()
+	s := c.cut("snapshot", v)
+	reached()
+	c.wantLostTo(v, target, canaries(8*rig.MiB), release)
+	c.MustDeleteSnapshot(t, s.GetSnapshotId())
+	c.MustUnpublish(t, v, target)
+	c.MustDelete(t, v)
+	sh(t, `lvremove --yes lab/filler`)
+	c.wantNothingLeft()
+}
+
+// wantLostTo has the tenant write what the store has no room for, which must end the cut and reach the volume.
+func (c *cutter) wantLostTo(v rig.Volume, target string, data []byte, release func()) {
+	const offset = 2 * rig.MiB
+	rig.Check(c.t, rig.WriteAt(target, data, offset))
+	release()
+	c.wantFailedForGood("snapshot", v, "the cut was lost")
+	if sh(c.t, `blockdev --flushbufs "$1"`, target); !bytes.Equal(rig.ReadAt(c.t, target, len(data), offset), data) {
+		c.t.Error("the write that ended the cut was lost")
+	}
+}
+
+func TestOvercommitAdmitsNoCopyThatWouldFillThePool(t *testing.T) {
+	disk := testenv.NewDisk(t, testenv.DiskOptions{FSType: "ext4", Size: 96 * rig.MiB})
+	d := rig.Start(t, rig.Options{PoolDir: disk.Dir, Settings: "overcommit: 100"})
+	v := d.MustCreate(t, rig.Block, 64*rig.MiB)
+	target := d.MustPublish(t, v)
+	rig.Write(t, v, target, canaries(48*rig.MiB))
+	wantRefused := func() {
+		_, err := d.Snapshot(rig.Context(t), rig.NewName(), v.ID, nil)
+		rig.WantCode(t, err, codes.ResourceExhausted, "takes 48")
+		_, err = d.Create(rig.Context(t), rig.Request{Kind: rig.Block, Size: v.Size, FromVolume: v.ID})
+		rig.WantCode(t, err, codes.ResourceExhausted, "takes 48")
+	}
+	wantRefused()
+	d.MustUnpublish(t, v, target)
+	wantRefused()
+}
+
+func TestOnlyTheProcessThatPublishedALocalVolumeCutsIt(t *testing.T) {
+	node := rig.Start(t, rig.Options{})
+	v := node.MustCreate(t, rig.Block, 0)
+	target := node.MustPublish(t, v)
+	controller := rig.Start(t, rig.Options{PoolDir: node.PoolDir, StateDir: node.StateDir, Args: []string{"--role", "controller"}})
+	_, err := controller.Snapshot(rig.Context(t), "snapshot", v.ID, nil)
+	rig.WantCode(t, err, codes.FailedPrecondition, "another process has published it", "--role local")
+	node.MustUnpublish(t, v, target)
 }
 
 // The server does here what ZFS does with zeros.

@@ -31,6 +31,20 @@ func TestVolumesMountWhereSysIsReadOnly(t *testing.T) {
 	sh(t, `! test -w /sys/block/vda/queue/discard_max_bytes`)
 }
 
+// A node of kind has the devices that its host had when it started, and gets no new ones.
+func TestVolumesMountWhereDevIsACopy(t *testing.T) {
+	sh(t, `mount -t tmpfs tmpfs "$1"; cp -ax /dev/. "$1"; mount --bind "$1" /dev; umount "$1"`, rig.TempDir(t))
+	t.Cleanup(func() { sh(t, `umount --lazy /dev`) })
+	d := rig.Start(t, rig.Options{})
+	for _, k := range []rig.Kind{rig.Directory, rig.Ext4, rig.Block, encrypted(rig.Ext4).Kind} {
+		v, data := d.MustCreate(t, k, 0), rig.Random(4096)
+		d.Fill(t, v, data)
+		d.WantFilled(t, v, data)
+		d.MustDelete(t, v)
+	}
+	sh(t, `ls /dev/loop8??? && findmnt --types tmpfs /dev`)
+}
+
 // OpenZFS 2.3 refuses direct I/O of less than a page, and the loop driver cannot tell.
 // The same is true of an overlay on a disk with large sectors, but for a file's holes.
 func TestAnImageWorksWhereSmallDirectReadsFail(t *testing.T) {

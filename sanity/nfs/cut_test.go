@@ -3,8 +3,10 @@
 package nfs
 
 import (
+	"errors"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -52,25 +54,44 @@ const slowReads = `cd /sys/fs/cgroup; echo +io >cgroup.subtree_control; mkdir -p
 	echo "$(cat "$device/../dev") rbps=262144" >slow/io.max
 	for cmdline in $(grep -las "$2/csi.soc[k]" /proc/[0-9]*/cmdline); do echo "$cmdline" | cut -d/ -f3 >slow/cgroup.procs; done`
 
-// loseNodeDuringACopy has b take the volume over after lose, and then lets a come back.
-func loseNodeDuringACopy(t *testing.T, lose func(*driver, export) (comeBack func())) {
-	e, a, b := twoNodes(t)
-	v, old, later := b.mustCreate("source", class{Kind: rig.Block, size: 64 * mib}), newCanary(), newCanary()
-	device := a.mustPublish(v)
-	sh(t, nodeA, `yes "$2" | dd of="$1" bs=1M count=32 iflag=fullblock oflag=direct conv=fsync status=none`, device, old)
-	sh(t, nodeA, slowReads, rig.Token(v.id), a.dir)
-	s, err := b.client.BeginSnapshot(b.call(), "interrupted", v.id, nil)
-	lab.Require(t, err)
-	fill(t, nodeA, device, later)
-	e.sh(`sync -f .`)
+// slowCopy is a snapshot that node a is copying, of a volume that its tenant has since overwritten.
+type slowCopy struct {
+	export
+	a, b       *driver
+	source     volume
+	device, id string
+	old, later string
+}
 
-	comeBack := lose(a, e)
-	holdsBlocks(t, nodeB, b.mustPublish(v), later, slots-1)
+func beginSlowCopy(t *testing.T) slowCopy {
+	c := slowCopy{old: newCanary(), later: newCanary()}
+	c.export, c.a, c.b = twoNodes(t)
+	c.source = c.b.mustCreate("source", class{Kind: rig.Block, size: 64 * mib})
+	c.device = c.a.mustPublish(c.source)
+	sh(t, nodeA, `yes "$2" | dd of="$1" bs=1M count=32 iflag=fullblock oflag=direct conv=fsync status=none`, c.device, c.old)
+	fill(t, nodeA, c.device, c.old)
+	sh(t, nodeA, slowReads, rig.Token(c.source.id), c.a.dir)
+	s, err := c.b.client.BeginSnapshot(c.b.call(), "interrupted", c.source.id, nil)
+	lab.Require(t, err)
+	c.id = s.GetSnapshotId()
+	fill(t, nodeA, c.device, c.later)
+	c.sh(`sync -f .`)
+	return c
+}
+
+func (c slowCopy) awaitFailure(t *testing.T, cause string) {
 	eventually(t, "the snapshot fails for good", func() error {
-		_, err := b.snapshot("interrupted", v)
-		return mismatch(err, codes.FailedPrecondition, "is not taken again", "node a lost its lock")
+		_, err := c.b.snapshot("interrupted", c.source)
+		return mismatch(err, codes.FailedPrecondition, "is not taken again", cause)
 	})
-	lab.Require(t, b.deleteSnapshot(s.GetSnapshotId()))
+}
+
+// takeOver has b publish and delete the volume of a node that is away, and then lets that node come back.
+func (c slowCopy) takeOver(t *testing.T, cause string, comeBack func()) {
+	a, b, v := c.a, c.b, c.source
+	holdsBlocks(t, nodeB, b.mustPublish(v), c.later, slots-1)
+	c.awaitFailure(t, cause)
+	lab.Require(t, b.deleteSnapshot(c.id))
 	b.mustUnpublish(v)
 	lab.Require(t, b.delete(v))
 
@@ -80,22 +101,43 @@ func loseNodeDuringACopy(t *testing.T, lose func(*driver, export) (comeBack func
 		_, err := nodeA.Shell(t.Context(), `! grep -s "$1" /sys/block/dm-*/dm/name /sys/block/loop*/loop/backing_file`, rig.Token(v.id))
 		return err
 	})
-	equal(t, "the pool holds", e.holds(), "")
-	equal(t, "canaries", e.onDisk(old)+e.onDisk(later), 0)
+	c.wantNothingLeft(t)
+}
+
+func (c slowCopy) wantNothingLeft(t *testing.T) {
+	equal(t, "the pool holds", c.holds(), "")
+	equal(t, "canaries", c.onDisk(c.old)+c.onDisk(c.later), 0)
 }
 
 func TestAPartitionDuringACopyFailsTheSnapshotAndLeavesNothing(t *testing.T) {
-	loseNodeDuringACopy(t, func(*driver, export) func() { return cut(t, nodeA) })
+	beginSlowCopy(t).takeOver(t, "node a lost its lock", cut(t, nodeA))
 }
 
 func TestAPowerCutDuringACopyFailsTheSnapshotAndLeavesNothing(t *testing.T) {
-	loseNodeDuringACopy(t, func(a *driver, e export) func() {
-		nodeA.Kill()
-		return func() {
-			lab.Require(t, nodeA.Start(t.Context()))
-			lab.Require(t, lab.PrepareNFSClient(t.Context(), nodeA))
-			a.configure(e.pool())
-			a.start()
-		}
+	c := beginSlowCopy(t)
+	nodeA.Kill()
+	c.takeOver(t, "node a lost its lock", func() {
+		lab.Require(t, nodeA.Start(t.Context()))
+		lab.Require(t, lab.PrepareNFSClient(t.Context(), nodeA))
+		c.a.configure(c.pool())
+		c.a.start()
 	})
+}
+
+func TestACopyOutlastsAPartitionInWhichNoOneTakesOver(t *testing.T) {
+	needKernelServer(t, "which keeps a lapsed lock until another client wants it")
+	c := beginSlowCopy(t)
+	restore := cut(t, nodeA)
+	time.Sleep(2 * machines.Server.Lease)
+	restore()
+	sh(t, nodeA, `cd /sys/fs/cgroup; for pid in $(cat slow/cgroup.procs); do echo "$pid" >cgroup.procs || true; done`)
+	eventually(t, "the snapshot turns ready", func() error { _, err := c.b.snapshot("interrupted", c.source); return err })
+
+	restored := c.b.mustCreate("restored", class{Kind: rig.Block, size: 64 * mib, snapshot: c.id})
+	holdsBlocks(t, nodeB, c.b.mustPublish(restored), c.old, slots-1)
+	holdsBlocks(t, nodeA, c.device, c.later, slots-1)
+	c.a.mustUnpublish(c.source)
+	c.b.mustUnpublish(restored)
+	lab.Require(t, errors.Join(c.b.deleteSnapshot(c.id), c.b.delete(restored), c.b.delete(c.source)))
+	c.wantNothingLeft(t)
 }

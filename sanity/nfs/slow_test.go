@@ -5,6 +5,7 @@ package nfs
 import (
 	"context"
 	"testing"
+	"time"
 )
 
 const (
@@ -25,4 +26,12 @@ func TestCallsKeepTheirDeadlinesWhileTheServerHasNoPower(t *testing.T) {
 			}
 			return machines.Server.Recover(ctx)
 		})
+}
+
+func TestACopyWhoseNodeIsSilentForFiveMinutesFailsAndLeavesNothing(t *testing.T) {
+	c := beginSlowCopy(t)
+	restore := cut(t, nodeA)
+	time.Sleep(5 * time.Minute)
+	c.awaitFailure(t, "has not been heard")
+	c.takeOver(t, "has not been heard", restore)
 }

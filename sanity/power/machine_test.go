@@ -34,6 +34,7 @@ type machine struct {
 	// The host looks at a copy, so that the guest finds the disk as the cut left it.
 	disk, copy *testenv.Disk
 	pools      []*pool
+	settings   string // further ones for each pool, from the next boot on
 }
 
 // newMachine boots a guest that has no pool yet.
@@ -74,7 +75,7 @@ func (m *machine) boot() {
 func (m *machine) startDriver() {
 	config := "pools:\n"
 	for _, p := range m.pools {
-		config += fmt.Sprintf("  - {name: %s, %s}\n", p.name, p.settings)
+		config += fmt.Sprintf("  - {name: %s, %s, %s}\n", p.name, p.settings, m.settings)
 	}
 	// QEMU translates a program anew at each address, so fixed ones are quicker.
 	driver := m.guest.Command(m.t.Context(), "sh", "-ec", `
@@ -105,6 +106,22 @@ func (m *machine) inspect(p *pool, look func(rig.Pool)) {
 	m.copy.Mount()
 	defer m.copy.Unmount()
 	look(rig.Pool(filepath.Join(m.copy.Dir, p.dir)))
+}
+
+// wantNothingLeft is for the end of a test that has deleted all. It switches the guest off.
+func (m *machine) wantNothingLeft() {
+	left, err := m.guest.Shell(rig.Context(m.t), `
+		grep -E ' /run/(pvc|reader)-' /proc/mounts || true
+		ls /sys/block | grep -E '^(loop[0-9]{4}|dm-)' || true
+		[ ! -d /mnt/state/volume-keys ] || ls -A /mnt/state/volume-keys
+		[ ! -d /mnt/lvm ] || lvm lvs --noheadings lab`)
+	if rig.Check(m.t, err); left != "" {
+		m.t.Errorf("mounts, devices, keys or logical volumes are left:\n%s", left)
+	}
+	m.guest.Kill()
+	for _, p := range m.pools {
+		m.inspect(p, func(p rig.Pool) { rig.Check(m.t, audit.Holds(p)) })
+	}
 }
 
 // keyAndHeader samples an encrypted volume of the local pool, up to its key slot.

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cleanslate-csi/cleanslate/sanity/internal/audit"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/lab"
 	"github.com/cleanslate-csi/cleanslate/sanity/internal/rig"
 )
@@ -77,19 +76,8 @@ func cutThePower(t *testing.T, m *machine, busy []*tenant) {
 		keeper.delete(keeper.claims[0])
 	}
 	together(t, all, (*tenant).finish)
-	left, err := m.guest.Shell(rig.Context(t), `
-		grep -E ' /run/(pvc|reader)-' /proc/mounts || true
-		ls /sys/block | grep -E '^(loop[0-9]{4}|dm-)' || true
-		[ ! -d /mnt/state/volume-keys ] || ls -A /mnt/state/volume-keys
-		[ ! -d /mnt/lvm ] || lvm lvs --noheadings lab`)
-	if rig.Check(t, err); left != "" {
-		t.Errorf("mounts, devices, keys or logical volumes are left:\n%s", left)
-	}
-	m.guest.Kill()
+	m.wantNothingLeft()
 	t.Logf("at the end: %s", checkDisks(t, m, all))
-	for _, p := range m.pools {
-		m.inspect(p, func(p rig.Pool) { rig.Check(t, audit.Holds(p)) })
-	}
 	t.Logf("%d cuts interrupted %v", *cuts, interrupted)
 }
 

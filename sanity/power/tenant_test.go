@@ -143,7 +143,7 @@ func (n *tenant) delete(c *claim) {
 
 func (n *tenant) planALife() {
 	c := n.fill(n.random.IntN(4) == 0)
-	if n.random.IntN(3) == 0 && !n.encrypted() {
+	if n.random.IntN(3) == 0 {
 		clone := n.clone(c)
 		defer n.delete(clone)
 	}

@@ -42,7 +42,7 @@ func TestVolumesMountWhereDevIsACopy(t *testing.T) {
 		d.WantFilled(t, v, data)
 		d.MustDelete(t, v)
 	}
-	sh(t, `ls /dev/loop8??? && findmnt --types tmpfs /dev`)
+	sh(t, `ls /dev/dm-* /dev/loop????* && findmnt --types tmpfs /dev`)
 }
 
 // OpenZFS 2.3 refuses direct I/O of less than a page, and the loop driver cannot tell.

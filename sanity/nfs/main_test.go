@@ -110,9 +110,16 @@ func eventually(t *testing.T, what string, check func() error) {
 		if err == nil {
 			return
 		} else if time.Since(start) > patience {
+			logServer(t)
 			t.Fatalf("%s: %v", what, err)
 		}
 	}
+}
+
+// logServer helps to tell a server that has died or hangs from a fault of the driver.
+func logServer(t *testing.T) {
+	state, err := machines.ServerGuest.Shell(rig.Within(t, patience), `dmesg | tail -n 10; ss -tn; ps -eLo stat,wchan:20,comm | sort | uniq -c; tail -n 20 /run/ganesha.log || true`)
+	t.Logf("the server (%v):\n%s", err, state)
 }
 
 // cut takes a guest off the network, until restore or the end of the test.

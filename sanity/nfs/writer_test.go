@@ -70,6 +70,15 @@ func writeBlocks(path, mark, pauseText string) error {
 	go func() { _, _ = io.Copy(io.Discard, os.Stdin); close(ended) }()
 	failed := 0
 	for n, left := 0, slots; left > 0; n++ {
+		// Before the write: one that landed just before a partition is rightly done, and no last try.
+		select {
+		case <-ended:
+			left--
+		default:
+			if n > slots {
+				time.Sleep(pause)
+			}
+		}
 		fillBlock(block, mark, n)
 		_, err := f.WriteAt(block, int64(n%slots)*blockSize)
 		if err == nil && failed == 0 && n%syncEvery == syncEvery-1 {
@@ -80,14 +89,6 @@ func writeBlocks(path, mark, pauseText string) error {
 		if err != nil {
 			failed++
 			time.Sleep(10 * time.Millisecond)
-		}
-		select {
-		case <-ended:
-			left--
-		default:
-			if n >= slots {
-				time.Sleep(pause)
-			}
 		}
 	}
 	fmt.Println("failed", failed)

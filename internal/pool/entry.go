@@ -281,7 +281,34 @@ func (e *Entry) superseded() bool {
 // Path is where the directory is, or was.
 func (e *Entry) Path() string { return filepath.Join(e.handle.state(recordsDir), e.key) }
 
+// list finds no version only in a directory that stood still. A listing is not atomic,
+// and one that overlaps a swap can miss both the old version and the new.
 func (e *Entry) list() (versions []int, others []string, err error) {
+	versions, others, err = e.listOnce()
+	for still := false; err == nil && len(versions) == 0 && !still; {
+		before := e.modified()
+		time.Sleep(10 * time.Millisecond) // a tick of the kernel's clock, so that a further change gets another time
+		versions, others, err = e.listOnce()
+		still = e.modified().Equal(before)
+	}
+	return versions, others, err
+}
+
+// modified is the zero time once the directory has gone. Opening it makes an NFS client ask the server.
+func (e *Entry) modified() time.Time {
+	dir, err := e.dir.Open(".")
+	if err != nil {
+		return time.Time{}
+	}
+	defer dir.Close()
+	info, err := dir.Stat()
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
+func (e *Entry) listOnce() (versions []int, others []string, err error) {
 	dir, err := e.dir.Open(".")
 	var names []string
 	if err == nil {

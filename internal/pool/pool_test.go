@@ -258,3 +258,29 @@ func TestAWriteThatOutlastsTheReserveNamesTheFix(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+// With this many files a listing takes several calls, as any may on NFS.
+func TestARecordThatIsBeingChangedIsNeverTakenForDead(t *testing.T) {
+	_, e := newRecord(t, "live")
+	for i := range 1000 {
+		must(t, os.WriteFile(filepath.Join(e.Path(), "fact-"+strconv.Itoa(i)), nil, 0o600))
+	}
+	before := len(e.Files())
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		for n := 1; err == nil && ctx.Err() == nil; n++ { // a swap, without its syncs
+			err = os.Rename(filepath.Join(e.Path(), versionName(n)), filepath.Join(e.Path(), versionName(n+1)))
+		}
+		ended <- err
+	}()
+	for range 100 {
+		must(t, e.RemoveIfDead())
+	}
+	stop()
+	if must(t, <-ended); len(e.Files()) != before {
+		t.Errorf("%d of the record's %d files are left", len(e.Files()), before)
+	}
+}

@@ -281,7 +281,8 @@ func TestAnImageThatIsMovedIsFollowedByItsLockAndNeverMadeAgain(t *testing.T) {
 	slow := e.pool()
 	slow.Scrub.BytesPerSecond = 1 << 10
 	a, b := startDriver(t, nodeA, "node", e.pool()), startDriver(t, nodeB, "all", slow)
-	v, canary := b.mustCreate("moved", rawImage), newCanary()
+	// It is small, because before NFS 4.2 a scrub reads the holes too, at the pool's rate.
+	v, canary := b.mustCreate("moved", class{Kind: rig.Block, size: mib}), newCanary()
 	device, image := b.mustPublish(v), e.pathOf(v.id)
 
 	e.sh(`mv "$1" away`, image)

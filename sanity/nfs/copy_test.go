@@ -24,8 +24,8 @@ func TestASnapshotHasWhatAnotherNodeWroteSinceTheLastOne(t *testing.T) {
 		a.mustUnpublish(v)
 		snapshot, err := b.snapshot("snapshot-"+strconv.Itoa(i), v)
 		lab.Require(t, err)
-		const withRoot = describe + `; stat -c '%a %u:%g %y' .`
-		equal(t, "the snapshot after "+change, e.sh(withRoot, e.pathOf(snapshot)), e.sh(withRoot, e.pathOf(v.id)))
+		withRoot := func(dir string) string { return e.describe(dir) + e.sh(`stat -c '%a %u:%g %y' "$1"`, dir) }
+		equal(t, "the snapshot after "+change, withRoot(e.pathOf(snapshot)), withRoot(e.pathOf(v.id)))
 	}
 }
 

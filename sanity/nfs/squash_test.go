@@ -21,8 +21,15 @@ const privateFiles = `cd "$1"
 			chmod 400 deep/read-only; chmod 0 deep/closed; chmod 500 deep' sh "of-$uid" "$2"
 	done`
 
-// describe prints all that a copy of the directory $1 must keep.
-const describe = `cd "$1"; find . -mindepth 1 -printf '%p %y %m %U:%G %n %T@ %l\n' | sort; find . -type f | sort | xargs cksum`
+// describe gives all that a copy of a directory must keep.
+func (e export) describe(dir string) string {
+	linkTime := "%T@"
+	if machines.Server.Kind == lab.Ganesha { // which ignores a request to set it
+		linkTime = ""
+	}
+	return e.sh(`cd "$1"; find . -mindepth 1 -printf '%p %y %m %U:%G %n ' \( -type l -printf "$2 %l\n" -o -printf '%T@\n' \) | sort
+		find . -type f | sort | xargs cksum`, dir, linkTime)
+}
 
 func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
 	t.Parallel()
@@ -41,7 +48,7 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
 				fails(t, err, codes.FailedPrecondition, "deep/closed", "change its owner or mode")
 				e.sh(`chmod 400 "$1"/*/deep/closed`, path)
 			}
-			want := e.sh(describe, path)
+			want := e.describe(path)
 			e.planted(canary)
 
 			snapshot, err := b.snapshot("copy", v)
@@ -49,8 +56,8 @@ func TestPrivateFilesAreCopiedAndScrubbedUnderEachSquash(t *testing.T) {
 			restoring := directory
 			restoring.snapshot = snapshot
 			restored := b.mustCreate("restored", restoring)
-			equal(t, "the restored volume", e.sh(describe, e.pathOf(restored.id)), want)
-			equal(t, "the source", e.sh(describe, path), want)
+			equal(t, "the restored volume", e.describe(e.pathOf(restored.id)), want)
+			equal(t, "the source", e.describe(path), want)
 			lab.Require(t, b.delete(restored))
 			lab.Require(t, b.deleteSnapshot(snapshot))
 			e.certified(snapshot, certificate.Scrubbed)

@@ -46,6 +46,11 @@ type export struct {
 // newExport squashes root unless told otherwise, as servers do.
 func newExport(t *testing.T, o lab.ExportOptions) export {
 	t.Helper()
+	t.Cleanup(func() {
+		if t.Failed() {
+			logServer(t)
+		}
+	})
 	o.Squash, o.Size = cmp.Or(o.Squash, lab.RootSquash), cmp.Or(o.Size, 512*mib)
 	e, err := machines.Server.Export(t.Context(), o)
 	lab.Require(t, err)

@@ -110,7 +110,6 @@ func eventually(t *testing.T, what string, check func() error) {
 		if err == nil {
 			return
 		} else if time.Since(start) > patience {
-			logServer(t)
 			t.Fatalf("%s: %v", what, err)
 		}
 	}
@@ -118,7 +117,9 @@ func eventually(t *testing.T, what string, check func() error) {
 
 // logServer helps to tell a server that has died or hangs from a fault of the driver.
 func logServer(t *testing.T) {
-	state, err := machines.ServerGuest.Shell(rig.Within(t, patience), `dmesg | tail -n 10; ss -tn; ps -eLo stat,wchan:20,comm | sort | uniq -c; tail -n 20 /run/ganesha.log || true`)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	state, err := machines.ServerGuest.Shell(ctx, `dmesg | tail -n 10; ss -tn; ps -eLo stat,wchan:20,comm | sort | uniq -c; tail -n 20 /run/ganesha.log || true`)
 	t.Logf("the server (%v):\n%s", err, state)
 }
 

@@ -65,10 +65,8 @@ func (adm *Admin) selectVolumes(ctx context.Context, s Selection, find func(View
 // endsWithItsCopy reports whether v is a cut's store that the delete of its copy scrubs.
 // The baseline release ends a copy, or makes it ready, and leaves the store.
 func (view View) endsWithItsCopy(v Volume) bool {
-	token := v.record.StoreOf()
-	return token != "" && slices.ContainsFunc(view.Volumes, func(c Volume) bool {
-		return c.hasRecord() && c.record.ID.Token() == token && c.record.Phase().NeverReady()
-	})
+	_, found := unfinishedCopyOf(v, view.Volumes)
+	return found
 }
 
 func (b *Batch) judge(decide func(Volume) (passed string, refusal error)) {

@@ -42,12 +42,13 @@ func (j *join) diagnose(v Volume, now time.Time) []api.Finding {
 		add(api.Waiting.Found("grace", "it was deleted, and its scrub waits until %s", when(v.GraceEnds)).
 			Then("`%s` brings it back, and `%s` scrubs it at once", j.Command("restore", v.Name), j.Command("delete", v.Name, "--now")))
 	}
+	itsCopy, _ := unfinishedCopyOf(v, j.volumes)
 	switch s := v.Scrub; {
 	case v.record.HalfImported():
 		add(api.Warning.Found("half-imported", "its import was interrupted, and it may hold the only copy of %s", v.record.Imported).Then("`%s` finishes it", j.importAgain(v)))
 	case beingCopied(v.record, now):
 		add(api.Waiting.Found("copying", "node %s is copying it from a published volume", v.record.Cut.Node).Then("wait; `%s` gives it up", remove))
-	case v.record.State == record.Creating && beingCopied(j.copies[v.record.StoreOf()], now):
+	case v.record.State == record.Creating && beingCopied(itsCopy, now):
 		add(api.Waiting.Found("copying", "it keeps what a pod overwrites during a copy").Then("wait; it is scrubbed when that copy ends"))
 	case v.record.State == record.Creating:
 		add(api.Warning.Found("half-made", "it has been in the making since %s", when(v.Created)).Then("if nothing waits for it any more, `%s` scrubs it", remove))

@@ -171,17 +171,30 @@ type join struct {
 	unmatched map[string][]client.Object // by volume id, or by UID if foreign
 	abandoned map[string]certificate.Certificate
 	certified map[string]bool
-	damaged   map[string]bool          // the identities of pools with an unreadable record that may be any volume's
-	lost      map[string]bool          // the ids of records that have no data
-	copies    map[string]record.Record // by token, the unfinished copies of published volumes
-	movingTo  map[string]bool          // the names of the new volumes of moves
+	damaged   map[string]bool // the identities of pools with an unreadable record that may be any volume's
+	lost      map[string]bool // the ids of records that have no data
+	movingTo  map[string]bool // the names of the new volumes of moves
 	volumes   []Volume
+}
+
+// unfinishedCopyOf finds the copy whose cut has this store, unless that copy became ready.
+func unfinishedCopyOf(store Volume, volumes []Volume) (_ record.Record, found bool) {
+	token := store.record.StoreOf()
+	if token == "" {
+		return record.Record{}, false
+	}
+	for _, v := range volumes {
+		if v.hasRecord() && v.record.ID.Token() == token && v.record.Phase().NeverReady() {
+			return v.record, true
+		}
+	}
+	return record.Record{}, false
 }
 
 func newJoin(adm *Admin, objects []client.Object, kept []audit.File) *join {
 	j := &join{
 		Admin: adm, unmatched: map[string][]client.Object{}, abandoned: map[string]certificate.Certificate{},
-		certified: map[string]bool{}, damaged: map[string]bool{}, lost: map[string]bool{}, copies: map[string]record.Record{}, movingTo: map[string]bool{},
+		certified: map[string]bool{}, damaged: map[string]bool{}, lost: map[string]bool{}, movingTo: map[string]bool{},
 	}
 	for _, o := range objects {
 		if state, moving := o.Move(); moving {
@@ -217,9 +230,6 @@ func (j *join) add(p Pool, seen api.Pool) {
 		v.twins = slices.DeleteFunc(v.twins, func(name string) bool { return name == v.Name })
 		delete(j.unmatched, key)
 		j.lost[v.ID] = s.DataMissing
-		if s.Cutting() {
-			j.copies[s.ID.Token()] = s.Record
-		}
 		j.volumes = append(j.volumes, v)
 	}
 	for _, id := range seen.Certified {

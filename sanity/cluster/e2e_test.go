@@ -108,7 +108,7 @@ func (s spec) whySkipped(class string) string {
 func (x *tenant) runSuite(bin, class, focus string) {
 	report := filepath.Join(x.t.TempDir(), "report.json")
 	procs := "--procs=6"
-	if class == "lvm" { // a clone runs lvm many times, and an emulated node cannot do that for ten in the five minutes that a pod gets
+	if class == "lvm" { // beside other specs, five clones at once have missed the five minutes that a pod gets
 		procs = "--procs=1"
 	}
 	args := []string{procs, "--timeout=3h", "--succinct", "--no-color", "--silence-skips", "--json-report=" + report}

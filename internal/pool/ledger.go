@@ -1,9 +1,11 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,7 +18,7 @@ import (
 )
 
 // The ledger has an empty file, <id>.<bytes>, for each volume that was reserved
-// space, so that one listing sums the reservations without a record being read.
+// space, so that the reservations can be summed without a record being read.
 type ledger struct {
 	mu     sync.Mutex
 	total  int64
@@ -36,26 +38,39 @@ func (s *Handle) reservationPath(p Reservation) string {
 	return s.state(ledgerDir, p.ID+"."+strconv.FormatInt(p.Bytes, 10))
 }
 
-// Reservations lists the ledger.
+// Reservations gives each volume's entry in the ledger. A listing can miss one that a
+// growth renames meanwhile, or show both of its names. So it takes the largest of two listings.
 func (s *Handle) Reservations() ([]Reservation, error) {
-	names, err := visible(s.state(ledgerDir))
-	if err != nil {
-		return nil, err
+	var reservations []Reservation
+	for range 2 {
+		listed, err := s.listLedger()
+		if err != nil {
+			return nil, err
+		}
+		reservations = append(reservations, listed...)
 	}
-	reservations := make([]Reservation, 0, len(names))
-	var total int64
+	slices.SortFunc(reservations, func(a, b Reservation) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(b.Bytes, a.Bytes)) })
+	reservations = slices.CompactFunc(reservations, func(a, b Reservation) bool { return a.ID == b.ID })
+
+	l := &s.pool.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.total, l.listed = 0, time.Now()
+	for _, p := range reservations {
+		l.total += p.Bytes
+	}
+	return reservations, nil
+}
+
+func (s *Handle) listLedger() (reservations []Reservation, err error) {
+	names, err := visible(s.state(ledgerDir))
 	for _, name := range names {
 		id, digits, _ := strings.Cut(name, ".")
 		if bytes, err := strconv.ParseInt(digits, 10, 64); err == nil {
 			reservations = append(reservations, Reservation{id, bytes})
-			total += bytes
 		}
 	}
-	l := &s.pool.ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.total, l.listed = total, time.Now()
-	return reservations, nil
+	return reservations, err
 }
 
 // RoughlyReserved sums the ledger. It may miss what other processes did in the
@@ -120,7 +135,7 @@ func (s *Handle) changeReservation(likely Reservation, change func(path string) 
 	if err := change(s.reservationPath(likely)); !gone(err) {
 		return likely, err
 	}
-	reservations, err := s.Reservations()
+	reservations, err := s.listLedger()
 	for _, p := range reservations {
 		if p.ID != likely.ID {
 			continue

@@ -261,7 +261,7 @@ func (t *tree) open(e *entry, width int) error {
 		return nil
 	}
 	fd, flags := -1, unix.O_RDWR
-	if t.fs.closeToOpen {
+	if t.top.CloseToOpen {
 		flags |= unix.O_DIRECT // so the server grants no delegation, which would have to be returned
 	}
 	reopen := func() (err error) {
@@ -287,7 +287,7 @@ func (t *tree) open(e *entry, width int) error {
 	} else if st.Nlink != 1 {
 		return errChanging
 	}
-	if t.fs.closeToOpen {
+	if t.top.CloseToOpen {
 		e.Stat = st
 	}
 	e.file.goDirect(&st)

@@ -24,9 +24,6 @@ type filesystem struct {
 	mapped  bool // files have extent maps
 	network bool // a server decides on access, and attributes are cached
 	ext4    bool
-	// closeToOpen means that the replies to an open and to a close carry fresh
-	// attributes, as on NFS 4, so that asking for them would waste a round trip.
-	closeToOpen bool
 	// reflinks means that an overwrite can move blocks that do not look shared:
 	// xfs keeps its reservations for copy-on-write after the sharing has ended.
 	reflinks bool
@@ -74,7 +71,7 @@ func describe(fd int, magic uint32) filesystem {
 	case unix.BCACHEFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.NILFS_SUPER_MAGIC:
 		return filesystem{caveats: []record.CaveatCode{record.CopyOnWrite}}
 	case unix.NFS_SUPER_MAGIC:
-		return filesystem{caveats: []record.CaveatCode{record.NetworkFilesystem}, network: true, closeToOpen: isNFS4(fd)}
+		return filesystem{caveats: []record.CaveatCode{record.NetworkFilesystem}, network: true}
 	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.V9FS_MAGIC, lustreMagic, gpfsMagic:
 		return filesystem{caveats: []record.CaveatCode{record.NetworkFilesystem}, network: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:

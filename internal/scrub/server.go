@@ -30,7 +30,7 @@ func isNFS4(fd int) bool {
 // Its open comes before anything that relies on them, and refreshes them.
 func (t *tree) opensNext(e *entry) bool {
 	st := &e.Stat
-	return t.fs.closeToOpen && t.overwriting && t.recounting == nil &&
+	return t.top.CloseToOpen && t.overwriting && t.recounting == nil &&
 		e.Kind() == unix.S_IFREG && st.Nlink == 1 && st.Mode&0o600 == 0o600 && st.Size > 0 && st.Size <= chunkSize
 }
 
@@ -38,7 +38,7 @@ func (t *tree) opensNext(e *entry) bool {
 // directory: a close does not tell that its file was replaced. From here on, the reply to
 // each of our own unlinks does the same.
 func (t *tree) refreshDirectories(ctx context.Context, entries []*entry) error {
-	if !t.fs.closeToOpen {
+	if !t.top.CloseToOpen {
 		return nil
 	}
 	opened := map[*directory]bool{}

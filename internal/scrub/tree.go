@@ -78,7 +78,7 @@ func (r *run) empty(ctx context.Context, dir *os.File, overwriting bool) error {
 	if err != nil {
 		return err
 	}
-	root.CloseToOpen = r.fs.closeToOpen
+	root.CloseToOpen = r.fs.network && isNFS4(r.fd)
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return err

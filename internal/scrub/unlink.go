@@ -52,7 +52,7 @@ func (t *tree) unlinkAll(ctx context.Context, entries []*entry) error {
 
 func (t *tree) unlinkUnchanged(e *entry) error {
 	freshness := unix.AT_STATX_FORCE_SYNC
-	if t.fs.closeToOpen && e.file != nil {
+	if t.top.CloseToOpen && e.file != nil {
 		e.close() // whose reply brings the size and the times
 		freshness = unix.AT_STATX_SYNC_AS_STAT
 	}

@@ -30,7 +30,8 @@ type Node struct {
 	// Network tunes Try, List and Freeze for a network filesystem. Borrow sets
 	// it and children inherit it. An Entry leaves it unset.
 	Network bool
-	// CloseToOpen says that opening a directory refreshes it. Children inherit it.
+	// CloseToOpen says that the replies to an open and to a close carry fresh attributes,
+	// as on NFS 4, so that asking for them would waste a round trip. Children inherit it.
 	CloseToOpen bool
 }
 

@@ -24,18 +24,21 @@ func cutAbility(stack *devstack.Stack) record.CutAbility {
 
 // publisher returns the node that has a volume, and whether it can cut it.
 func (l *Lifecycle) publisher(v *Volume) (node string, _ record.CutAbility) {
-	if !v.Pool.Remote {
-		stack, err := devstack.Find(v.ID.Token())
-		if err == nil && l.o.ControllerOnly && len(stack.Targets) > 0 {
-			// The node's process could undo a cut that it does not know of, and the copy would not show it.
-			return l.o.Node, record.CutOtherProcess
-		} else if err == nil {
-			return l.o.Node, cutAbility(stack)
+	if v.Pool.Remote {
+		if holders := v.entry.Holders(); len(holders) == 1 {
+			return holders[0].Node, holders[0].Cut
 		}
-	} else if holders := v.entry.Holders(); len(holders) == 1 {
-		return holders[0].Node, holders[0].Cut
+		return "", record.CutUnpublished
 	}
-	return "", record.CutUnpublished
+	stack, err := devstack.Find(v.ID.Token())
+	switch {
+	case err != nil:
+		return "", record.CutUnpublished
+	case l.o.ControllerOnly && len(stack.Targets) > 0:
+		// The node's process could undo a cut that it does not know of, and the copy would not show it.
+		return l.o.Node, record.CutOtherProcess
+	}
+	return l.o.Node, cutAbility(stack)
 }
 
 // whyNoCut names what keeps a volume that is in use from being cut, and the way out.

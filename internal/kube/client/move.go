@@ -126,7 +126,24 @@ type MovingClaim struct {
 }
 
 // MovingClaim returns the zero value if there is none of that name.
-func (c *Client) MovingClaim(ctx context.Context, name record.Claim) (m MovingClaim, err error) {
+func (c *Client) MovingClaim(ctx context.Context, name record.Claim) (MovingClaim, error) {
+	m, err := c.claimWithoutPods(ctx, name)
+	if err != nil || m.claim == nil {
+		return m, err
+	}
+	pods, err := c.core.Pods(name.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return m, kube.Failed("list the pods of namespace "+name.Namespace, err)
+	}
+	for _, pod := range pods.Items {
+		if keeps(&pod, name.Name) {
+			m.Pods = append(m.Pods, pod.Name)
+		}
+	}
+	return m, nil
+}
+
+func (c *Client) claimWithoutPods(ctx context.Context, name record.Claim) (m MovingClaim, err error) {
 	claim, err := c.core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return m, kube.Failed("read claim "+name.Name, ignoreGone(err))
@@ -137,15 +154,6 @@ func (c *Client) MovingClaim(ctx context.Context, name record.Claim) (m MovingCl
 		m.PV = claim.Spec.VolumeName
 	}
 	m.Finalizers = slices.DeleteFunc(slices.Clone(claim.Finalizers), func(f string) bool { return f == "kubernetes.io/pvc-protection" })
-	pods, err := c.core.Pods(name.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return m, kube.Failed("list the pods of namespace "+name.Namespace, err)
-	}
-	for _, pod := range pods.Items {
-		if keeps(&pod, name.Name) {
-			m.Pods = append(m.Pods, pod.Name)
-		}
-	}
 	return m, nil
 }
 
@@ -206,7 +214,7 @@ func (c *Client) Reserve(ctx context.Context, o Object, name record.Claim) (Obje
 		if o, there, err = c.Reread(ctx, o); err != nil || !there {
 			return cmp.Or(err, problem.NotFound.Errorf("the PV for claim %s has been deleted", name.Name))
 		}
-		now, err := c.MovingClaim(ctx, name.Named()) // after the PV, so it is no older than the claim that has that
+		now, err := c.claimWithoutPods(ctx, name.Named()) // after the PV, so it is no older than the claim that has that
 		if err == nil && o.Claimed() && o.Claim.UID != now.UID {
 			o, err = c.change(ctx, o, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef = reservation(name) })
 		}
@@ -246,7 +254,7 @@ func overQuota(err error) bool {
 // CanRemake reports whether a claim of this name can still come to the PV: its namespace
 // stays, and no other PV has the name.
 func (c *Client) CanRemake(ctx context.Context, o Object, name record.Claim) (bool, error) {
-	now, err := c.MovingClaim(ctx, name.Named())
+	now, err := c.claimWithoutPods(ctx, name.Named())
 	return c.checkNamespace(ctx, name.Namespace) == nil && (now.PV == "" || now.PV == o.Name), err
 }
 

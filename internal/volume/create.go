@@ -173,8 +173,11 @@ func (l *Lifecycle) findOrInsert(ctx context.Context, handle OpenPool, key strin
 // retryable makes a failure Unavailable, because it may have left something behind.
 // Any other kind would tell the provisioner that nothing exists, and it would leak.
 func retryable(err error) error {
-	if err == nil || transient(err) {
+	switch {
+	case err == nil || transient(err):
 		return err
+	case errors.Is(err, errNoRecord): // a rollback or a delete has ended since the record was read
+		return problem.InProgress.Errorf("an earlier attempt has just been cleared away: retry")
 	}
 	return problem.Unavailable.Errorf("%w", err)
 }

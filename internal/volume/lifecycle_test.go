@@ -100,6 +100,22 @@ func TestAFailedCreateSparesWhatAnotherControllerFinished(t *testing.T) {
 	}
 }
 
+func TestACreateWhoseRecordIsRolledBackMeanwhileIsToldToRetry(t *testing.T) {
+	b := newBench(t)
+	b.create = func(v *volume.Volume) error { // as another controller's rollback ends
+		entry := must(b.handle.Entry(v.ID.Key()))
+		defer entry.Close()
+		return errors.Join(os.Remove(v.Path()), entry.Remove())
+	}
+	if _, err := b.ask(t.Context()); !errors.Is(err, problem.InProgress) || errors.Is(err, problem.NotFound) {
+		t.Fatalf("got %v", err)
+	}
+	b.create = nil
+	if r := must(b.ask(t.Context())); r.State != record.Ready {
+		t.Fatalf("got %+v", r)
+	}
+}
+
 func TestAFailureThatOutlastsItsCallIsToldToTheNext(t *testing.T) {
 	b := newBench(t)
 	call, hangUp := context.WithCancel(t.Context())

@@ -26,20 +26,28 @@ func (c *cutter) runReleased(yes bool) {
 	c.Restart()
 }
 
+// isEncryptedLV picks the one kind of volume that the released program does not know.
+func (c *cutter) isEncryptedLV(k rig.Kind) bool {
+	return k.Parameters != nil && strings.Contains(c.t.Name(), "lvm")
+}
+
 func TestAfterARollbackAPublishedVolumeCanBeUnpublishedPublishedAndDeleted(t *testing.T) {
-	eachCutter(t, []string{"local/ext4", "local/block-encrypted", "nfs/block", "lvm/ext4"}, func(c *cutter, k rig.Kind) {
+	eachCutter(t, []string{"local/ext4", "local/block-encrypted", "nfs/block", "lvm/ext4", "lvm/block-encrypted"}, func(c *cutter, k rig.Kind) {
 		t, v, data := c.t, c.MustCreate(c.t, k, 0), canaries(rig.MiB)
 		target := c.MustPublish(t, v)
 		rig.Write(t, v, target, data)
 		snapshot := c.MustSnapshot(t, v)
 
 		c.runReleased(true)
-		rig.Check(t, c.Publish(rig.Context(t), v, target))
+		if err := c.Publish(rig.Context(t), v, target); c.isEncryptedLV(k) {
+			rig.WantCode(t, err, codes.InvalidArgument, "only images are encrypted")
+		} else {
+			rig.Check(t, err)
+		}
 		rig.WantData(t, v, target, data)
 		c.MustUnpublish(t, v, target)
 		c.CheckNoLeaks(t)
-		if k.Parameters != nil && strings.Contains(t.Name(), "lvm") { // which that release does not know
-			rig.WantCode(t, c.Publish(rig.Context(t), v, target), codes.InvalidArgument, "only images are encrypted")
+		if c.isEncryptedLV(k) {
 			c.runReleased(false)
 		}
 		c.WantFilled(t, v, data)
@@ -51,10 +59,11 @@ func TestAfterARollbackAPublishedVolumeCanBeUnpublishedPublishedAndDeleted(t *te
 
 func TestAVolumeThatTheReleasedProgramMountedSaysWhyItIsNotCut(t *testing.T) {
 	eachCutter(t, []string{"local/block", "nfs/ext4"}, func(c *cutter, k rig.Kind) {
-		if k.Parameters != nil && strings.Contains(c.t.Name(), "lvm") {
-			return // that release cannot make one
+		if c.runReleased(true); c.isEncryptedLV(k) {
+			_, err := c.Create(rig.Context(c.t), rig.Request{Name: rig.NewName(), Kind: k, Size: k.SmallSize()})
+			rig.WantCode(c.t, err, codes.InvalidArgument, "cannot be encrypted")
+			return
 		}
-		c.runReleased(true)
 		t, v, data := c.t, c.MustCreate(c.t, k, 0), canaries(rig.MiB)
 		target := c.MustPublish(t, v)
 		rig.Write(t, v, target, data)

@@ -48,6 +48,7 @@ func TestAfterARollbackAPublishedVolumeCanBeUnpublishedPublishedAndDeleted(t *te
 		c.MustUnpublish(t, v, target)
 		c.CheckNoLeaks(t)
 		if c.isEncryptedLV(k) {
+			rig.WantCode(t, c.Publish(rig.Context(t), v, target), codes.InvalidArgument, "only images are encrypted")
 			c.runReleased(false)
 		}
 		c.WantFilled(t, v, data)
